@@ -1,0 +1,76 @@
+//! Protection domains and memory regions.
+
+use super::command::{Command, commands, number, sealed};
+use crate::declare::abi;
+
+abi! {
+    /// Makes a protection domain.
+    struct AllocPd = "struct ib_uverbs_alloc_pd" {
+        response: u64,
+    }
+
+    /// The reply to [`AllocPd`].
+    struct AllocPdResp = "struct ib_uverbs_alloc_pd_resp" {
+        pd_handle: u32,
+    }
+
+    /// Destroys a protection domain.
+    struct DeallocPd = "struct ib_uverbs_dealloc_pd" {
+        pd_handle: u32,
+    }
+
+    /// Pins memory for the device. It is not [`Contained`](super::Contained).
+    struct RegMr = "struct ib_uverbs_reg_mr" {
+        response: u64,
+        start: u64,
+        length: u64,
+        hca_va: u64,
+        pd_handle: u32,
+        access_flags: u32,
+    }
+
+    /// The reply to [`RegMr`].
+    struct RegMrResp = "struct ib_uverbs_reg_mr_resp" {
+        mr_handle: u32,
+        lkey: u32,
+        rkey: u32,
+    }
+
+    /// Destroys a memory region.
+    struct DeregMr = "struct ib_uverbs_dereg_mr" {
+        mr_handle: u32,
+    }
+
+    /// Rights of a memory region or a queue pair.
+    constants access: u32 = "IB_UVERBS_ACCESS_" {
+        LOCAL_WRITE = 1 << 0,
+        REMOTE_WRITE = 1 << 1,
+        REMOTE_READ = 1 << 2,
+        REMOTE_ATOMIC = 1 << 3,
+        MW_BIND = 1 << 4,
+        ZERO_BASED = 1 << 5,
+        ON_DEMAND = 1 << 6,
+        HUGETLB = 1 << 7,
+        RELAXED_ORDERING = 1 << 20,
+    }
+}
+
+commands! {
+    AllocPd => AllocPdResp = number::ALLOC_PD;
+    DeallocPd => () = number::DEALLOC_PD;
+    DeregMr => () = number::DEREG_MR;
+}
+
+impl sealed::Sealed for RegMr {}
+
+/// Safe code cannot send it:
+///
+/// ```compile_fail,E0277
+/// # use rdma_verbs_sys::uverbs::{Encoding, RegMr};
+/// # use std::os::fd::AsFd;
+/// Encoding::Write.call::<_, ()>(std::io::stdout().as_fd(), &RegMr::default());
+/// ```
+impl Command for RegMr {
+    const NUMBER: u32 = number::REG_MR;
+    type Reply = RegMrResp;
+}

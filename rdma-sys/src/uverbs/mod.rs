@@ -1,0 +1,26 @@
+//! The commands of `/dev/infiniband/uverbs*`, which all kernel drivers share.
+
+pub(crate) mod command;
+pub(crate) mod cq;
+pub(crate) mod device;
+pub(crate) mod doorbell;
+pub(crate) mod ioctl;
+pub(crate) mod memory;
+pub(crate) mod port;
+pub(crate) mod qp;
+pub(crate) mod values;
+
+pub use command::{Command, Contained, Encoding};
+pub use cq::*;
+pub use device::*;
+pub use doorbell::Doorbell;
+pub use memory::*;
+pub use port::*;
+pub use qp::*;
+pub use values::*;
+
+use crate::Errno;
+
+fn last_errno() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

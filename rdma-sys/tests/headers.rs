@@ -1,0 +1,125 @@
+//! Checks every size, offset and constant of the crate against the system's C headers.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use rdma_verbs_sys::declare::{Declaration, IN_KERNEL_HEADERS, IN_VERBS_HEADER};
+
+const KERNEL_HEADERS: &[&str] = &[
+    "linux/netlink.h",
+    "rdma/ib_user_ioctl_cmds.h",
+    "rdma/ib_user_ioctl_verbs.h",
+    "rdma/ib_user_verbs.h",
+    "rdma/rdma_netlink.h",
+    "rdma/rdma_user_ioctl_cmds.h",
+    "rdma/rdma_user_rxe.h",
+];
+
+/// Lines that look like ABI declarations, yet have nothing in a header to be checked against.
+const UNCHECKABLE: &[&str] = &[
+    "pub const ABI_VERSION: u64 = 2;",
+    "pub const DRIVER_ID: u32 = crate::uverbs::driver_id::RXE;",
+    "#[repr(C)] // The kernel reads the attributes straight after the header.",
+];
+
+fn main() {
+    let trials = vec![
+        against(
+            "kernel_headers",
+            KERNEL_HEADERS,
+            "linux-libc-dev",
+            IN_KERNEL_HEADERS,
+        ),
+        against(
+            "verbs_header",
+            &["infiniband/verbs.h"],
+            "libibverbs-dev",
+            IN_VERBS_HEADER,
+        ),
+        Trial::test("nothing_bypasses_the_record", || {
+            find_bypasses(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
+        }),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+/// A trial of `declared` against `headers`. Without them it is skipped, except in CI.
+fn against(name: &str, headers: &[&str], package: &str, declared: &[&[Declaration]]) -> Trial {
+    let mut source = String::from("#include <stddef.h>\n");
+    source.extend(
+        headers
+            .iter()
+            .map(|header| format!("#include <{header}>\n")),
+    );
+    let skip = compile(&source).is_err() && env::var("CI").as_deref() != Ok("true");
+    if skip {
+        eprintln!("{name} is skipped: it needs a C compiler and the headers of {package}");
+    }
+    for condition in declared.iter().copied().flatten().flat_map(conditions) {
+        writeln!(source, "_Static_assert({condition}, \"{condition}\");").unwrap();
+    }
+    Trial::test(name, move || compile(&source)).with_ignored_flag(skip)
+}
+
+fn conditions(declaration: &Declaration) -> Vec<String> {
+    match declaration {
+        Declaration::Constants { prefix, values } => values
+            .iter()
+            .map(|(name, value)| format!("{prefix}{name} == {value}ull"))
+            .collect(),
+        Declaration::Layout {
+            c_type,
+            size,
+            fields,
+        } => {
+            let mut conditions = vec![format!("sizeof({c_type}) == {size}")];
+            for field in *fields {
+                let name = field.name;
+                conditions.push(format!("offsetof({c_type}, {name}) == {}", field.offset));
+                // Newer kernels carve fields out of reserved space.
+                if name != "reserved" {
+                    conditions.push(format!("sizeof((({c_type} *)0)->{name}) == {}", field.size));
+                }
+            }
+            conditions
+        }
+    }
+}
+
+fn compile(source: &str) -> Result<(), Failed> {
+    let file = tempfile::Builder::new().suffix(".c").tempfile()?;
+    fs::write(&file, source)?;
+    let compiler = env::var("CC").unwrap_or_else(|_| "cc".into());
+    let mut words = compiler.split_whitespace();
+    let output = Command::new(words.next().unwrap_or("cc"))
+        .args(words)
+        .arg("-fsyntax-only")
+        .arg(file.path())
+        .output()
+        .map_err(|error| format!("cannot run the C compiler `{compiler}`: {error}"))?;
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
+}
+
+/// Fails on a C layout or a public constant that is declared without the recording macro.
+fn find_bypasses(path: &Path) -> Result<(), Failed> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| find_bypasses(&entry?.path()));
+    }
+    if path.ends_with("declare.rs") {
+        return Ok(());
+    }
+    for line in fs::read_to_string(path)?.lines().map(str::trim) {
+        let constant = line.starts_with("pub const ") && !line.starts_with("pub const fn ");
+        if (constant || line.starts_with("#[repr(")) && !UNCHECKABLE.contains(&line) {
+            return Err(format!("{}: declare `{line}` through `abi!`", path.display()).into());
+        }
+    }
+    Ok(())
+}
