@@ -1,0 +1,64 @@
+//! Development commands, run as `cargo xtask`.
+
+mod apt;
+mod guest;
+mod process;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+
+use crate::guest::{End, Guest, Kernel};
+
+/// The statuses that `timeout` uses for its limit and for its own failure.
+const TIMED_OUT: u8 = 124;
+const RUNNER_FAILED: u8 = 125;
+
+/// Development commands of rdma-verbs
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run a command on real rxe and siw, in a QEMU guest that sees this machine's files
+    Guest(GuestOptions),
+}
+
+#[derive(Args)]
+struct GuestOptions {
+    /// The Linux series to boot
+    #[arg(short, long, default_value_t = Kernel::V6_12)]
+    kernel: Kernel,
+    /// Stop the command after this long, with status 124
+    #[arg(short, long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..),
+          default_value_t = guest::DEFAULT_TIME_LIMIT.as_secs())]
+    time_limit: u64,
+    /// Keep the writes under this folder; all others are thrown away
+    #[arg(short, long, value_name = "DIR")]
+    output: Vec<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Guest(options) => run_guest(options),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        RUNNER_FAILED.into()
+    })
+}
+
+fn run_guest(options: GuestOptions) -> Result<ExitCode> {
+    let guest = Guest::new(options.kernel).time_limit(Duration::from_secs(options.time_limit));
+    let guest = options.output.into_iter().fold(guest, Guest::share);
+    Ok(ExitCode::from(match guest.run(options.command)?.end {
+        End::Exited(status) => status,
+        End::TimedOut(_) => TIMED_OUT,
+        End::Crashed => RUNNER_FAILED,
+    }))
+}
