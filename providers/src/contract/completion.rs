@@ -1,0 +1,114 @@
+use super::open_enum::open_enum;
+use std::fmt;
+
+open_enum! {
+    /// How a work request ended. It displays as a cause and a remedy.
+    #[doc(alias = "ibv_wc_status", alias = "ibv_wc_status_str")]
+    Status(u32) {
+        /// It is done.
+        SUCCESS = 0,
+        /// The message does not fit the local memory.
+        LOCAL_LENGTH = 1,
+        /// The device cannot carry out the request.
+        LOCAL_OPERATION = 2,
+        /// A piece is not covered by its key.
+        LOCAL_PROTECTION = 4,
+        /// The queue pair had failed before this request finished.
+        FLUSHED = 5,
+        /// A memory window could not be bound.
+        WINDOW_BIND = 6,
+        /// The peer's answer makes no sense.
+        BAD_RESPONSE = 7,
+        /// An incoming write with immediate data hit protected memory.
+        LOCAL_ACCESS = 8,
+        /// The peer rejected the request as malformed.
+        REMOTE_INVALID_REQUEST = 9,
+        /// The peer's key, range or rights do not allow it.
+        REMOTE_ACCESS = 10,
+        /// The peer could not carry it out.
+        REMOTE_OPERATION = 11,
+        /// The peer never acknowledged it.
+        RETRY_EXCEEDED = 12,
+        /// The peer never had a receive posted.
+        RNR_RETRY_EXCEEDED = 13,
+        /// The peer aborted the operation.
+        REMOTE_ABORT = 16,
+        /// The device has failed.
+        FATAL = 19,
+        /// The peer's response timed out.
+        RESPONSE_TIMEOUT = 20,
+        /// Any other failure.
+        GENERAL = 21,
+        /// Its queue pair was closed first. Only the safe level reports this.
+        CANCELLED = 0x1_0000,
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match *self {
+            Self::SUCCESS => "success",
+            Self::LOCAL_LENGTH => "local length error: the message is longer than the memory posted for it",
+            Self::LOCAL_OPERATION => "local operation error: the device could not carry out the request; check its keys and lengths, and the route to the peer",
+            Self::LOCAL_PROTECTION => "local protection error: a piece lies outside its registration, belongs to another protection domain, or lacks local write access",
+            Self::FLUSHED => "flushed: the queue pair is in the error state",
+            Self::WINDOW_BIND => "the memory window could not be bound",
+            Self::BAD_RESPONSE => "bad response: the peer's answer does not match the request",
+            Self::LOCAL_ACCESS => "local access error: the peer's write with immediate data hit memory that it may not write",
+            Self::REMOTE_INVALID_REQUEST => "the peer found the request invalid: its receive is too short, its queue pair does not allow the operation, or the two path MTUs differ",
+            Self::REMOTE_ACCESS => "remote access error: the key is wrong or revoked, the range lies outside the peer's registration, or the right was not granted",
+            Self::REMOTE_OPERATION => "remote operation error: the peer could not place the message; check the length and the key of its receive",
+            Self::RETRY_EXCEEDED => "retries exceeded: the peer did not answer; check that it is alive and connected, and that the GIDs and the MTU suit the network",
+            Self::RNR_RETRY_EXCEEDED => "receiver not ready: the peer had no receive posted; post receives earlier, or raise its rnr_timer or this side's rnr_retries",
+            Self::REMOTE_ABORT => "the peer aborted the operation",
+            Self::FATAL => "the device has failed",
+            Self::RESPONSE_TIMEOUT => "the peer's response timed out",
+            Self::GENERAL => "general transport error",
+            Self::CANCELLED => "cancelled: the queue pair was closed",
+            Self(code) => return write!(f, "unknown completion status {code}"),
+        })
+    }
+}
+
+open_enum! {
+    /// The kind of work that completed.
+    #[doc(alias = "ibv_wc_opcode")]
+    Opcode(u8) {
+        /// A send.
+        SEND = 0,
+        /// A write.
+        WRITE = 1,
+        /// A read.
+        READ = 2,
+        /// A compare-and-swap.
+        COMPARE_SWAP = 3,
+        /// A fetch-and-add.
+        FETCH_ADD = 4,
+        /// A receive.
+        RECV = 128,
+        /// A receive that the peer's write with immediate data used up. Its memory is untouched.
+        RECV_WRITE_IMM = 129,
+    }
+}
+
+/// A completion as the device reports it. After a failure only `id`, `status`, `qp_number` and
+/// `vendor_error` mean anything.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkCompletion {
+    /// The request's id.
+    pub id: u64,
+    /// How it ended.
+    pub status: Status,
+    /// What it did.
+    pub opcode: Opcode,
+    /// The bytes received or read.
+    pub byte_len: u32,
+    /// The immediate data of a receive, in host order, if `has_imm`.
+    pub imm: u32,
+    /// Whether immediate data came with it.
+    pub has_imm: bool,
+    /// The local queue pair.
+    pub qp_number: u32,
+    /// The device's own code for a failure.
+    pub vendor_error: u32,
+}

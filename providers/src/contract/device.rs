@@ -1,0 +1,301 @@
+use super::open_enum::open_enum;
+use std::fmt;
+
+/// The code that drives a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Provider {
+    /// The kernel's soft-RoCE.
+    Rxe,
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rxe => "rxe",
+        })
+    }
+}
+
+/// What is known of a device without opening it.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    /// The name, such as `rxe0`.
+    pub name: String,
+    /// The node GUID, in host order.
+    pub guid: u64,
+    /// The transport family.
+    pub transport: Transport,
+    /// `None` for a device that no provider drives.
+    pub provider: Option<Provider>,
+}
+
+/// How to open a device.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Forces one way of sending commands to the kernel. By default they go by `ioctl`, and by
+    /// `write` where that is not available.
+    pub command_path: Option<CommandPath>,
+}
+
+/// One of the kernel's two ways of taking a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommandPath {
+    /// The uverbs `ioctl`.
+    Ioctl,
+    /// `write` on the device node.
+    Write,
+}
+
+open_enum! {
+    /// A device's transport family.
+    #[doc(alias = "ibv_transport_type")]
+    Transport(i8) {
+        /// Not one of the others.
+        UNKNOWN = -1,
+        /// InfiniBand or RoCE.
+        INFINIBAND = 0,
+        /// iWARP.
+        IWARP = 1,
+        /// Cisco usNIC.
+        USNIC = 2,
+        /// Cisco usNIC on UDP.
+        USNIC_UDP = 3,
+        /// A transport of the vendor's own, such as EFA.
+        UNSPECIFIED = 4,
+    }
+}
+
+bitflags::bitflags! {
+    /// Operations that some devices lack.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Features: u32 {
+        /// Immediate data on sends and writes.
+        const IMMEDIATE_DATA = 1 << 0;
+        /// Fetch-and-add and compare-and-swap.
+        const ATOMICS = 1 << 1;
+        /// Queue pairs connect by exchanging endpoints, with no connection manager.
+        const ENDPOINT_CONNECT = 1 << 2;
+        /// A completion proves that every earlier request of its send queue is done.
+        const ORDERED_COMPLETIONS = 1 << 3;
+    }
+}
+
+/// What a device can do, beyond what its [`DeviceAttributes`] tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The optional operations that it has.
+    pub features: Features,
+    /// The most inline bytes that a queue pair can ask for.
+    pub max_inline_data: u32,
+    /// The number of completion vectors.
+    pub completion_vectors: u32,
+}
+
+open_enum! {
+    /// Against whom a device's atomics are atomic.
+    #[doc(alias = "ibv_atomic_cap")]
+    AtomicSupport(u32) {
+        /// It has none.
+        NONE = 0,
+        /// Against this device's own atomics.
+        DEVICE = 1,
+        /// Against other devices and the CPU too.
+        GLOBAL = 2,
+    }
+}
+
+/// A device's identity and limits. The fields keep the names that libibverbs gives them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "ibv_device_attr")]
+pub struct DeviceAttributes {
+    /// The firmware version. It may be empty.
+    pub fw_ver: String,
+    /// The vendor's board name.
+    pub board_id: Option<String>,
+    /// The node GUID, in host order.
+    pub node_guid: u64,
+    /// The system image GUID, in host order.
+    pub sys_image_guid: u64,
+    /// The vendor's IEEE number.
+    pub vendor_id: u32,
+    /// The vendor's part number.
+    pub vendor_part_id: u32,
+    /// The hardware version.
+    pub hw_ver: u32,
+    /// The number of ports.
+    pub phys_port_cnt: u8,
+    /// The `IBV_DEVICE_*` bits, the extended ones included.
+    pub device_cap_flags: u64,
+    /// The longest registration, in bytes.
+    pub max_mr_size: u64,
+    /// The supported page sizes, one bit each.
+    pub page_size_cap: u64,
+    /// The most queue pairs.
+    pub max_qp: u32,
+    /// The deepest send or receive queue.
+    pub max_qp_wr: u32,
+    /// The most pieces in a request.
+    pub max_sge: u32,
+    /// The most pieces in a read.
+    pub max_sge_rd: u32,
+    /// The most completion queues.
+    pub max_cq: u32,
+    /// The most entries in a completion queue.
+    pub max_cqe: u32,
+    /// The most registrations.
+    pub max_mr: u32,
+    /// The most protection domains.
+    pub max_pd: u32,
+    /// The most reads and atomics that a queue pair serves at once.
+    pub max_qp_rd_atom: u32,
+    /// The most reads and atomics that the device serves at once.
+    pub max_res_rd_atom: u32,
+    /// The most reads and atomics that a queue pair has outstanding.
+    pub max_qp_init_rd_atom: u32,
+    /// Whether it has atomics.
+    pub atomic_cap: AtomicSupport,
+    /// The most memory windows.
+    pub max_mw: u32,
+    /// The most multicast groups.
+    pub max_mcast_grp: u32,
+    /// The most queue pairs in a multicast group.
+    pub max_mcast_qp_attach: u32,
+    /// The most multicast attachments in all.
+    pub max_total_mcast_qp_attach: u32,
+    /// The most address handles.
+    pub max_ah: u32,
+    /// The most shared receive queues.
+    pub max_srq: u32,
+    /// The deepest shared receive queue.
+    pub max_srq_wr: u32,
+    /// The most pieces in a shared receive.
+    pub max_srq_sge: u32,
+    /// The most partitions.
+    pub max_pkeys: u16,
+    /// The delay before an acknowledgement, as the exponent in 4.096 µs × 2ⁿ.
+    pub local_ca_ack_delay: u8,
+}
+
+open_enum! {
+    /// A port's logical state.
+    #[doc(alias = "ibv_port_state")]
+    PortState(u8) {
+        /// The link is down.
+        DOWN = 1,
+        /// The link is up and waits for a subnet manager.
+        INIT = 2,
+        /// Configured, but not yet carrying data.
+        ARMED = 3,
+        /// Carrying data.
+        ACTIVE = 4,
+        /// Active, and recovering from a link error.
+        ACTIVE_DEFER = 5,
+    }
+}
+
+open_enum! {
+    /// What a port is cabled to.
+    LinkLayer(u8) {
+        /// Not reported.
+        UNSPECIFIED = 0,
+        /// InfiniBand.
+        INFINIBAND = 1,
+        /// Ethernet: RoCE or iWARP.
+        ETHERNET = 2,
+    }
+}
+
+open_enum! {
+    /// The largest payload of one packet.
+    #[doc(alias = "ibv_mtu")]
+    Mtu(u8) {
+        /// 256 bytes.
+        BYTES_256 = 1,
+        /// 512 bytes.
+        BYTES_512 = 2,
+        /// 1024 bytes.
+        BYTES_1024 = 3,
+        /// 2048 bytes.
+        BYTES_2048 = 4,
+        /// 4096 bytes.
+        BYTES_4096 = 5,
+    }
+}
+
+impl Mtu {
+    /// The MTU of exactly this many bytes, if there is one.
+    pub fn from_bytes(bytes: u32) -> Option<Self> {
+        (Self::BYTES_256.0..=Self::BYTES_4096.0)
+            .map(Self)
+            .find(|mtu| mtu.bytes() == Some(bytes))
+    }
+
+    /// The size in bytes, or `None` for an unknown code.
+    pub fn bytes(self) -> Option<u32> {
+        self.name().map(|_| 128 << self.0)
+    }
+}
+
+impl fmt::Display for Mtu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.bytes() {
+            Some(bytes) => fmt::Display::fmt(&bytes, f),
+            None => write!(f, "unknown (code {})", self.0),
+        }
+    }
+}
+
+/// A port's state and limits. The fields keep the names that libibverbs gives them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "ibv_port_attr")]
+pub struct PortAttributes {
+    /// The logical state.
+    pub state: PortState,
+    /// The largest MTU that the port supports.
+    pub max_mtu: Mtu,
+    /// The MTU that fits the link now.
+    pub active_mtu: Mtu,
+    /// What the port is cabled to.
+    pub link_layer: LinkLayer,
+    /// The longest message, in bytes.
+    pub max_msg_sz: u32,
+    /// The number of GID slots, live or not.
+    pub gid_tbl_len: u32,
+    /// The number of P_Key slots.
+    pub pkey_tbl_len: u16,
+    /// The base LID.
+    pub lid: u16,
+    /// How many low bits of the LID select a path.
+    pub lmc: u8,
+    /// The subnet manager's LID.
+    pub sm_lid: u16,
+    /// The subnet manager's service level.
+    pub sm_sl: u8,
+    /// The `IBV_PORT_*` capability bits.
+    pub port_cap_flags: u32,
+    /// The second set of capability bits.
+    pub port_cap_flags2: u16,
+    /// Packets dropped for their P_Key.
+    pub bad_pkey_cntr: u32,
+    /// Packets dropped for their Q_Key.
+    pub qkey_viol_cntr: u32,
+    /// The code of the number of virtual lanes.
+    pub max_vl_num: u8,
+    /// The code of the subnet's propagation delay.
+    pub subnet_timeout: u8,
+    /// How the subnet manager initialised the port.
+    pub init_type_reply: u8,
+    /// The code of the link's width.
+    pub active_width: u8,
+    /// The code of a lane's speed.
+    pub active_speed: u8,
+    /// The code of the physical state.
+    pub phys_state: u8,
+    /// Whether every path needs a GID route, though the link is InfiniBand.
+    pub grh_required: bool,
+}

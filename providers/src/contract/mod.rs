@@ -1,0 +1,34 @@
+//! What a provider implements, and the values that cross that boundary.
+//!
+//! The control path is trait objects. The data path is three small traits that
+//! [`crate::queues`] dispatches by enum, so that they inline.
+//!
+//! The caller checks arguments, states and limits before it calls, and keeps each parent
+//! object alive for longer than its children. A provider repeats none of that.
+
+mod address;
+mod completion;
+mod control;
+mod device;
+mod error;
+mod open_enum;
+mod queue_pair;
+mod rings;
+mod timers;
+mod work;
+
+pub use address::{AddressVector, Gid, GidEntry, GidType, GlobalRoute};
+pub use completion::{Opcode, Status, WorkCompletion};
+pub use control::{
+    CompletionChannel, CompletionQueue, Context, CqRequest, Device, NewCompletionQueue,
+    NewQueuePair, ProtectionDomain, QpRequest, QueuePair, Registration, downcast,
+};
+pub use device::{
+    AtomicSupport, Capabilities, CommandPath, DeviceAttributes, DeviceInfo, Features, LinkLayer,
+    Mtu, OpenOptions, PortAttributes, PortState, Provider, Transport,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use queue_pair::{QpAttributes, QpState, QueueLimits};
+pub use rings::{CompletionRing, RecvRing, SendHeader, SendRing};
+pub use timers::{AckTimeout, RnrTimer};
+pub use work::{Access, LocalKey, RemoteAddress, RemoteKey, SendFlags, SendOperation, Sge};

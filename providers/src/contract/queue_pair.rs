@@ -1,0 +1,96 @@
+use super::open_enum::open_enum;
+use super::{Access, AckTimeout, AddressVector, Mtu, RnrTimer};
+
+open_enum! {
+    /// Where a queue pair is in its life.
+    #[doc(alias = "ibv_qp_state")]
+    QpState(u8) {
+        /// New. It takes no work.
+        RESET = 0,
+        /// Bound to a port. It takes receives.
+        INIT = 1,
+        /// Ready to receive.
+        RTR = 2,
+        /// Ready to send.
+        RTS = 3,
+        /// The send queue drains, and starts nothing new.
+        SQD = 4,
+        /// The send queue has failed.
+        SQE = 5,
+        /// Failed. All work is flushed.
+        ERR = 6,
+    }
+}
+
+/// The sizes of a queue pair's two queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "ibv_qp_cap")]
+pub struct QueueLimits {
+    /// Send requests outstanding at once.
+    #[doc(alias = "max_send_wr")]
+    pub send_depth: u32,
+    /// Receives outstanding at once.
+    #[doc(alias = "max_recv_wr")]
+    pub recv_depth: u32,
+    /// Pieces in one send request.
+    #[doc(alias = "max_send_sge")]
+    pub send_pieces: u32,
+    /// Pieces in one receive.
+    #[doc(alias = "max_recv_sge")]
+    pub recv_pieces: u32,
+    /// Bytes in one inline request.
+    #[doc(alias = "max_inline_data")]
+    pub inline_bytes: u32,
+}
+
+impl Default for QueueLimits {
+    fn default() -> Self {
+        Self {
+            send_depth: 64,
+            recv_depth: 64,
+            send_pieces: 2,
+            recv_pieces: 2,
+            inline_bytes: 32,
+        }
+    }
+}
+
+/// A queue pair's attributes. A change sets only the ones that are `Some`; a query fills in all
+/// that the device reports.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[doc(alias = "ibv_qp_attr", alias = "ibv_qp_attr_mask")]
+pub struct QpAttributes {
+    /// The state to move to.
+    pub state: Option<QpState>,
+    /// The local port, from 1.
+    pub port: Option<u8>,
+    /// The slot of the partition key.
+    pub pkey_index: Option<u16>,
+    /// What the peer may do through this queue pair.
+    pub access: Option<Access>,
+    /// The path to the peer.
+    pub path: Option<AddressVector>,
+    /// The packet size on that path.
+    pub path_mtu: Option<Mtu>,
+    /// The peer's queue pair number, 24 bits.
+    pub dest_qp_number: Option<u32>,
+    /// The first packet sequence number to expect, 24 bits.
+    pub recv_psn: Option<u32>,
+    /// The first packet sequence number to send, 24 bits.
+    pub send_psn: Option<u32>,
+    /// How many reads and atomics this side has outstanding at once.
+    #[doc(alias = "max_rd_atomic")]
+    pub initiator_depth: Option<u8>,
+    /// How many of the peer's reads and atomics this side serves at once.
+    #[doc(alias = "max_dest_rd_atomic")]
+    pub responder_depth: Option<u8>,
+    /// The wait for an acknowledgement.
+    pub ack_timeout: Option<AckTimeout>,
+    /// Retransmissions after a timeout, up to 7. On rxe, 7 means for ever.
+    pub retries: Option<u8>,
+    /// How long the peer is told to wait when no receive is posted here.
+    #[doc(alias = "min_rnr_timer")]
+    pub rnr_timer: Option<RnrTimer>,
+    /// Retransmissions when the peer has no receive posted, up to 7, which means for ever.
+    pub rnr_retries: Option<u8>,
+}

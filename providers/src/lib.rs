@@ -1,0 +1,15 @@
+//! The devices behind `rdma-verbs`, and the contract that they all keep.
+//!
+//! This crate is internal: name `rdma-verbs` instead.
+
+pub mod contract;
+pub mod queues;
+pub mod rxe;
+pub mod uverbs;
+
+use std::sync::Arc;
+
+/// Lists the devices of every provider, and the kernel devices that no provider drives.
+pub fn devices() -> contract::Result<Vec<Arc<dyn contract::Device>>> {
+    uverbs::devices()
+}
