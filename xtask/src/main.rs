@@ -1,8 +1,10 @@
 //! Development commands, run as `cargo xtask`.
 
 mod apt;
+mod cargo;
 mod guest;
 mod process;
+mod test;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -24,6 +26,8 @@ const RUNNER_FAILED: u8 = 125;
 enum Task {
     /// Run a command on real rxe and siw, in a QEMU guest that sees this machine's files
     Guest(GuestOptions),
+    /// Run the lints, the host tests, and the device suite in a guest for each kernel
+    Test(test::Options),
 }
 
 #[derive(Args)]
@@ -31,10 +35,8 @@ struct GuestOptions {
     /// The Linux series to boot
     #[arg(short, long, default_value_t = Kernel::V6_12)]
     kernel: Kernel,
-    /// Stop the command after this long, with status 124
-    #[arg(short, long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..),
-          default_value_t = guest::DEFAULT_TIME_LIMIT.as_secs())]
-    time_limit: u64,
+    #[command(flatten)]
+    time_limit: TimeLimit,
     /// Keep the writes under this folder; all others are thrown away
     #[arg(short, long, value_name = "DIR")]
     output: Vec<PathBuf>,
@@ -43,9 +45,24 @@ struct GuestOptions {
     command: Vec<OsString>,
 }
 
+#[derive(Args)]
+struct TimeLimit {
+    /// Stop what runs in the guest after this long
+    #[arg(short = 't', long = "time-limit", value_parser = clap::value_parser!(u64).range(1..),
+          default_value_t = guest::DEFAULT_TIME_LIMIT.as_secs())]
+    seconds: u64,
+}
+
+impl TimeLimit {
+    fn duration(&self) -> Duration {
+        Duration::from_secs(self.seconds)
+    }
+}
+
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Guest(options) => run_guest(options),
+        Task::Test(options) => Ok(test::run(&options)),
     };
     result.unwrap_or_else(|error| {
         eprintln!("xtask: {error:#}");
@@ -54,7 +71,7 @@ fn main() -> ExitCode {
 }
 
 fn run_guest(options: GuestOptions) -> Result<ExitCode> {
-    let guest = Guest::new(options.kernel).time_limit(Duration::from_secs(options.time_limit));
+    let guest = Guest::new(options.kernel).time_limit(options.time_limit.duration());
     let guest = options.output.into_iter().fold(guest, Guest::share);
     Ok(ExitCode::from(match guest.run(options.command)?.end {
         End::Exited(status) => status,

@@ -74,8 +74,8 @@ impl Kernel {
         Ok(cache)
     }
 
-    /// Finds this kernel in the cache, or builds it there.
-    pub(super) fn cached(self) -> Result<Prepared> {
+    /// Finds this kernel in the cache, or builds it there with the tools from [`super::install`].
+    pub fn prepare(self) -> Result<Prepared> {
         let cache = self.cache()?;
         let mut recipe = DefaultHasher::new();
         MODULES.hash(&mut recipe);

@@ -15,11 +15,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use self::kernel::Kernel;
 use self::machine::{Boot, Machine, Stop};
-use self::script::Script;
+pub use self::script::Script;
 use crate::apt;
 
 /// What preparing and booting a guest takes.
-pub const PACKAGES: &[&str] = &[
+const PACKAGES: &[&str] = &[
     "busybox-static",
     "gcc",
     "iproute2",
@@ -72,14 +72,13 @@ impl fmt::Display for End {
     }
 }
 
-/// Installs what a guest needs and puts `kernel` in the cache. [`Guest::run`] does so by itself.
-pub fn prepare(kernel: Kernel) -> Result<kernel::Prepared> {
+/// Installs the packages that a guest needs.
+pub fn install() -> Result<()> {
     ensure!(
         cfg!(all(target_os = "linux", target_arch = "x86_64")),
         "the guest runs the host's programs, so the host must be x86-64 Linux"
     );
-    apt::install(PACKAGES)?;
-    kernel.cached()
+    apt::install(PACKAGES)
 }
 
 impl Guest {
@@ -128,12 +127,13 @@ impl Guest {
             mounts.line("share", [tag.as_ref(), folder.as_os_str()]);
         }
         let mut command = Script::default();
-        command.line("set", ["-e"]);
+        command.code("set -e");
         command.line("cd", [env::current_dir()?]);
         command.line("export", &self.variables);
         command.line("exec", argv);
 
-        let kernel = prepare(self.kernel)?;
+        install()?;
+        let kernel = self.kernel.prepare()?;
         let boot = boot_reliably(&Machine {
             image: &kernel.image(),
             initramfs: &initramfs::pack(&kernel, &mounts, &command)?,

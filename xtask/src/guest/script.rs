@@ -8,6 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 pub struct Script(Vec<u8>);
 
 impl Script {
+    /// Adds `code` as it is.
+    pub fn code(&mut self, code: &str) {
+        self.line(code, [""; 0]);
+    }
+
     /// Adds a line: `code` as it is, then each of `words` quoted.
     pub fn line(&mut self, code: &str, words: impl IntoIterator<Item: AsRef<OsStr>>) {
         self.0.extend(code.as_bytes());
