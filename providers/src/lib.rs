@@ -3,6 +3,7 @@
 //! This crate is internal: name `rdma-verbs` instead.
 
 pub mod contract;
+mod kernel;
 pub mod queues;
 pub mod rxe;
 pub mod uverbs;
@@ -11,5 +12,5 @@ use std::sync::Arc;
 
 /// Lists the devices of every provider, and the kernel devices that no provider drives.
 pub fn devices() -> contract::Result<Vec<Arc<dyn contract::Device>>> {
-    uverbs::devices()
+    kernel::devices()
 }

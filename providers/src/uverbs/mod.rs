@@ -1,9 +1,32 @@
-//! Entry points that the rest of the workspace calls:
+//! What the kernel's drivers share: discovery, and one file for each uverbs object.
 //!
-//! - `pub fn devices() -> Result<Vec<Arc<dyn contract::Device>>>`: every kernel device, sorted by
-//!   name; empty (no error) on a machine with no RDMA stack. `open` picks the provider; on a device
-//!   with none (siw, for now) it is an `Unsupported` error that names the driver. The choice of
-//!   provider may move to `lib.rs` or a file beside it, so that `uverbs` does not import `rxe`.
-//! - `pub struct Doorbell` (Send + Sync), with `#[inline(always)] pub fn ring(&mut self) -> Result<(), i32>`:
-//!   one direct write(); a `#[cold]` path retries EINTR, and sends it through the ioctl on EACCES
-//!   (a server that dropped privileges) unless the process is a forked child. It keeps the fd open.
+//! A constructor is generic over the driver's part of its reply, and a provider builds its rings
+//! from that.
+
+mod channel;
+mod context;
+mod cq;
+mod discovery;
+mod doorbell;
+#[cfg(test)]
+pub(crate) mod fake;
+mod file;
+mod handle;
+mod memlock;
+mod mr;
+mod node;
+mod pd;
+mod port;
+mod process;
+mod qp;
+mod sysfs;
+
+pub(crate) use channel::CompletionChannel;
+pub(crate) use context::Context;
+pub(crate) use cq::CompletionQueue;
+pub(crate) use discovery::{Device, discover};
+pub use doorbell::Doorbell;
+pub(crate) use file::CommandFile;
+pub(crate) use mr::MemoryRegion;
+pub(crate) use pd::ProtectionDomain;
+pub(crate) use qp::QueuePair;

@@ -36,6 +36,17 @@ abi! {
         NLDEV = 5,
     }
 
+    /// Values of [`Device::node_type`](crate::nldev::Device::node_type).
+    constants node_type: u8 = "RDMA_NODE_" {
+        IB_CA = 1,
+        IB_SWITCH = 2,
+        IB_ROUTER = 3,
+        RNIC = 4,
+        USNIC = 5,
+        USNIC_UDP = 6,
+        UNSPECIFIED = 7,
+    }
+
     /// Requests.
     constants command: u16 = "RDMA_NLDEV_CMD_" {
         GET = 1,

@@ -12,6 +12,8 @@ use crate::Errno;
 use abi::{attribute, command, flags};
 use wire::{Attributes, Progress};
 
+pub use abi::node_type;
+
 /// An RDMA device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
@@ -21,7 +23,7 @@ pub struct Device {
     pub name: String,
     /// Its node GUID, in host order.
     pub node_guid: u64,
-    /// Its `RDMA_NODE_*` type.
+    /// One of [`node_type`].
     pub node_type: u8,
 }
 

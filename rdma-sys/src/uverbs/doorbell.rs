@@ -1,13 +1,13 @@
 //! The system call that tells a software driver to look at its send ring.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::command::{CmdHdr, number};
+use super::command::{CmdHdr, Encoding, commands, number};
 use crate::Errno;
 use crate::declare::abi;
 
@@ -37,18 +37,19 @@ abi! {
     }
 }
 
+commands! {
+    PostSend => PostSendResp = number::POST_SEND;
+}
+
 const MESSAGE_SIZE: usize = size_of::<CmdHdr>() + size_of::<PostSend>();
 
 /// A prebuilt, empty `POST_SEND` for one queue pair.
-///
-/// It always goes by `write()`, which the kernel refuses with `EACCES` in a forked child and after
-/// a change of credentials.
 #[derive(Debug)]
 pub struct Doorbell {
     message: [u8; MESSAGE_SIZE],
-    /// A copy of the number in `_file`, which saves a load on each ring.
+    /// A copy of the number in `file`, which saves a load on each ring.
     fd: RawFd,
-    _file: Arc<OwnedFd>,
+    file: Arc<OwnedFd>,
     /// `message` points here, and the kernel stores to it on each ring. It is on the heap to stay
     /// put when the doorbell moves, and not in a `Box`, which would claim sole access.
     _reply: Arc<AtomicU32>,
@@ -78,15 +79,18 @@ impl Doorbell {
         Self {
             message,
             fd: file.as_raw_fd(),
-            _file: file,
+            file,
             _reply: reply,
         }
     }
 
     /// Makes the driver work through what has been published in the send ring.
+    ///
+    /// This is one `write()`, which the kernel refuses with `EACCES` in a forked child and after a
+    /// change of credentials.
     #[inline]
     pub fn ring(&self) -> Result<(), Errno> {
-        // SAFETY: `_file` keeps the descriptor open, and an open descriptor is never -1. Saying so
+        // SAFETY: `file` keeps the descriptor open, and an open descriptor is never -1. Saying so
         // drops the check in `borrow_raw`.
         let fd = unsafe {
             std::hint::assert_unchecked(self.fd != -1);
@@ -96,13 +100,20 @@ impl Doorbell {
         // reply is never read, and rings are read as if another thread wrote them.
         rustix::io::write(fd, &self.message).map(drop)
     }
+
+    /// Rings by any encoding, as an ordinary command.
+    pub fn ring_by(&self, encoding: Encoding) -> Result<(), Errno> {
+        let (request, _) = PostSend::read_from_prefix(&self.message[size_of::<CmdHdr>()..])
+            .expect("the message is a header and a request");
+        encoding
+            .call::<_, ()>(self.file.as_fd(), &request)
+            .map(drop)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Read;
-
-    use zerocopy::FromBytes;
 
     use super::*;
 

@@ -60,7 +60,12 @@ abi! {
         netdev_ifindex: u32,
     }
 
-    /// Values of [`GidEntry::gid_type`].
+    /// Bits of `QueryPortResp::flags`.
+    constants port_flags: u8 = "IB_UVERBS_QPF_" {
+        GRH_REQUIRED = 1 << 0,
+    }
+
+    /// Values of `GidEntry::gid_type`.
     constants gid_type: u32 = "IB_UVERBS_GID_TYPE_" {
         IB = 0,
         ROCE_V1 = 1,
@@ -101,22 +106,18 @@ pub fn query_gid_entry(
     Ok(entry)
 }
 
-/// Reads the occupied GID slots of all ports into `entries`, and returns how many there are.
+/// Reads the occupied GID slots of all ports, in order.
 ///
-/// Gives `EINVAL` if they do not fit. One call carries at most 64 KiB, so room beyond that is unused.
-pub fn query_gid_table(
-    fd: BorrowedFd<'_>,
-    driver_id: u32,
-    entries: &mut [GidEntry],
-) -> Result<usize, Errno> {
+/// Gives `EINVAL` if they exceed the 64 KiB that one call can carry.
+pub fn query_gid_table(fd: BorrowedFd<'_>, driver_id: u32) -> Result<Vec<GidEntry>, Errno> {
     let entry_size = size_of::<GidEntry>();
-    let room = entries.len().min(usize::from(u16::MAX) / entry_size);
+    let mut entries = vec![GidEntry::default(); usize::from(u16::MAX) / entry_size];
     let mut count = 0u64;
     let query = Method::of_device(method::QUERY_GID_TABLE)
         .constant(attribute::QUERY_GID_TABLE_ENTRY_SIZE, entry_size as u64)
         .output(
             attribute::QUERY_GID_TABLE_RESP_ENTRIES,
-            entries[..room].as_mut_bytes(),
+            entries.as_mut_bytes(),
         )
         .output(
             attribute::QUERY_GID_TABLE_RESP_NUM_ENTRIES,
@@ -124,5 +125,6 @@ pub fn query_gid_table(
         );
     // SAFETY: the method only fills its outputs.
     unsafe { query.invoke(fd, driver_id) }?;
-    Ok(count as usize)
+    entries.truncate(count as usize);
+    Ok(entries)
 }

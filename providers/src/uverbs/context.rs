@@ -1,0 +1,104 @@
+//! An open device, and its attributes.
+#![allow(unsafe_code)]
+
+use super::discovery::Device;
+use super::file::{CommandFile, DriverReply};
+use super::sysfs::Folder;
+use crate::contract::{AtomicSupport, DeviceAttributes, Error, ErrorKind, OpenOptions, Result};
+use rdma_verbs_sys::uverbs::ExQueryDevice;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::Arc;
+
+/// An open device.
+pub(crate) struct Context {
+    file: Arc<CommandFile>,
+    pub(super) device: Device,
+    completion_vectors: u32,
+}
+
+impl Context {
+    /// Opens `device`, if its driver speaks `abi_version`.
+    pub(crate) fn open<Out: DriverReply>(
+        device: &Device,
+        abi_version: u64,
+        options: &OpenOptions,
+    ) -> Result<(Self, Out)> {
+        let fd = device.node.clone()?.open(abi_version)?;
+        let (file, (reply, driver)) =
+            CommandFile::start(fd, device.driver_id, options.command_path)?;
+        // Closed, so that the kernel does not pile up asynchronous events that nothing reads.
+        // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
+        drop(unsafe { OwnedFd::from_raw_fd(reply.async_fd.cast_signed()) });
+
+        let context = Self {
+            file: Arc::new(file),
+            device: device.clone(),
+            completion_vectors: reply.num_comp_vectors,
+        };
+        // The kernel gives a deleted device's node to the next new one.
+        if context.query_device()?.node_guid != device.guid {
+            let message = format!(
+                "{:?} has gone since it was listed; list the devices again",
+                device.name
+            );
+            return Err(Error::new(ErrorKind::NoDevice, "open_device", message));
+        }
+        Ok((context, driver))
+    }
+
+    pub(crate) fn file(&self) -> &Arc<CommandFile> {
+        &self.file
+    }
+
+    pub(crate) fn completion_vectors(&self) -> u32 {
+        self.completion_vectors
+    }
+
+    /// The device's sysfs folder, for a verb that has no command.
+    pub(super) fn sysfs(&self, verb: &'static str) -> Result<Folder> {
+        self.file.check_process(verb)?;
+        Ok(self.device.folder(verb))
+    }
+
+    pub(crate) fn query_device(&self) -> Result<DeviceAttributes> {
+        const VERB: &str = "query_device";
+        let reply = self.file.call(VERB, &ExQueryDevice::default())?;
+        let base = reply.base;
+        let [major, minor, patch] = [32, 16, 0].map(|shift| (base.fw_ver >> shift) as u16);
+        Ok(DeviceAttributes {
+            fw_ver: format!("{major}.{minor}.{patch}"),
+            board_id: self.sysfs(VERB)?.text("board_id").ok(),
+            node_guid: u64::from_be(base.node_guid),
+            sys_image_guid: u64::from_be(base.sys_image_guid),
+            device_cap_flags: reply.device_cap_flags_ex | u64::from(base.device_cap_flags),
+            atomic_cap: AtomicSupport(base.atomic_cap),
+            vendor_id: base.vendor_id,
+            vendor_part_id: base.vendor_part_id,
+            hw_ver: base.hw_ver,
+            phys_port_cnt: base.phys_port_cnt,
+            max_mr_size: base.max_mr_size,
+            page_size_cap: base.page_size_cap,
+            max_qp: base.max_qp,
+            max_qp_wr: base.max_qp_wr,
+            max_sge: base.max_sge,
+            max_sge_rd: base.max_sge_rd,
+            max_cq: base.max_cq,
+            max_cqe: base.max_cqe,
+            max_mr: base.max_mr,
+            max_pd: base.max_pd,
+            max_qp_rd_atom: base.max_qp_rd_atom,
+            max_res_rd_atom: base.max_res_rd_atom,
+            max_qp_init_rd_atom: base.max_qp_init_rd_atom,
+            max_mw: base.max_mw,
+            max_mcast_grp: base.max_mcast_grp,
+            max_mcast_qp_attach: base.max_mcast_qp_attach,
+            max_total_mcast_qp_attach: base.max_total_mcast_qp_attach,
+            max_ah: base.max_ah,
+            max_srq: base.max_srq,
+            max_srq_wr: base.max_srq_wr,
+            max_srq_sge: base.max_srq_sge,
+            max_pkeys: base.max_pkeys,
+            local_ca_ack_delay: base.local_ca_ack_delay,
+        })
+    }
+}

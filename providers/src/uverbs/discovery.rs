@@ -1,0 +1,210 @@
+//! Finds the kernel's devices: by netlink, and in sysfs where netlink gives no answer.
+
+use super::node::Node;
+use super::sysfs::{Folder, Root, unless};
+use crate::contract::{Error, ErrorKind, PortState, Result, Transport};
+use rdma_verbs_sys::nldev::{self, CharDevice, node_type};
+use rdma_verbs_sys::uverbs::driver_id;
+
+const LIST: &str = "get_device_list";
+const OPEN: &str = "open_device";
+
+/// A kernel device, whether or not it can be opened.
+#[derive(Clone)]
+pub(crate) struct Device {
+    pub(crate) name: String,
+    pub(crate) guid: u64,
+    pub(crate) transport: Transport,
+    pub(crate) driver_id: u32,
+    /// An error here waits for whoever opens the device, so that it hides no other device.
+    pub(super) node: Result<Node>,
+    pub(super) root: Root,
+}
+
+/// Lists the devices, sorted by name.
+pub(crate) fn discover() -> Result<Vec<Device>> {
+    discover_in(&Root("/".into()), nldev::Socket::open().ok())
+}
+
+pub(super) fn discover_in(root: &Root, netlink: Option<nldev::Socket>) -> Result<Vec<Device>> {
+    let mut devices = match netlink.and_then(|socket| by_netlink(root, socket)) {
+        Some(devices) => devices,
+        None => by_sysfs(root)?,
+    };
+    devices.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(devices)
+}
+
+fn by_netlink(root: &Root, mut socket: nldev::Socket) -> Option<Vec<Device>> {
+    let devices = socket.devices().ok()?.into_iter().map(|device| {
+        let node = socket.uverbs_node(device.index).ok();
+        Device::new(root, device.name, device.node_guid, device.node_type, node)
+    });
+    Some(devices.collect())
+}
+
+fn by_sysfs(root: &Root) -> Result<Vec<Device>> {
+    let class = root.class(LIST, "infiniband");
+    let names = unless(libc::ENOENT, class.list())?.unwrap_or_default();
+    let devices = names.into_iter().map(|name| {
+        let folder = class.join(&name);
+        let parse_guid = |text: &str| u64::from_str_radix(&text.replace(':', ""), 16).ok();
+        let guid = folder.parse("node_guid", parse_guid).unwrap_or_default();
+        Device::new(
+            root,
+            name,
+            guid,
+            folder.number("node_type").unwrap_or_default(),
+            None,
+        )
+    });
+    Ok(devices.collect())
+}
+
+impl Device {
+    /// Without a `node` from netlink, looks for one in sysfs.
+    fn new(root: &Root, name: String, guid: u64, node_type: u8, node: Option<CharDevice>) -> Self {
+        let driver_id = match &node {
+            Some(node) => node.driver_id.unwrap_or(driver_id::UNKNOWN),
+            None => driver_in_sysfs(&root.class(LIST, "infiniband").join(&name)),
+        };
+        let node = node.map_or_else(|| node_in_sysfs(root, &name), Ok);
+        Self {
+            name,
+            guid,
+            transport: transport(node_type),
+            driver_id,
+            node: node.map(|node| Node::new(root, &node)),
+            root: root.clone(),
+        }
+    }
+
+    /// Its sysfs folder, read on behalf of `verb`.
+    pub(super) fn folder(&self, verb: &'static str) -> Folder {
+        self.root.class(verb, "infiniband").join(&self.name)
+    }
+
+    pub(crate) fn is_active(&self) -> bool {
+        let ports = self.folder(LIST).join("ports");
+        let is_active = |port: &String| {
+            let state = ports.join(port).number("state");
+            state.is_ok_and(|state| PortState(state) == PortState::ACTIVE)
+        };
+        ports.list().is_ok_and(|names| names.iter().any(is_active))
+    }
+
+    /// The kernel driver, as a message would name it.
+    pub(crate) fn driver_name(&self) -> String {
+        match self.driver_id {
+            // Its `device` link leads to the network card beneath it.
+            driver_id::SIW => "siw".into(),
+            id => (self.folder(OPEN).link_name("device/driver"))
+                .unwrap_or_else(|| format!("unknown (id {id})")),
+        }
+    }
+}
+
+fn transport(node_type: u8) -> Transport {
+    match node_type {
+        node_type::IB_CA | node_type::IB_SWITCH | node_type::IB_ROUTER => Transport::INFINIBAND,
+        node_type::RNIC => Transport::IWARP,
+        node_type::USNIC => Transport::USNIC,
+        node_type::USNIC_UDP => Transport::USNIC_UDP,
+        node_type::UNSPECIFIED => Transport::UNSPECIFIED,
+        _ => Transport::UNKNOWN,
+    }
+}
+
+/// sysfs has no driver id, and a device can have any name. But only rxe has a `parent` file, and
+/// siw describes itself.
+fn driver_in_sysfs(device: &Folder) -> u32 {
+    if device.text("parent").is_ok() {
+        driver_id::RXE
+    } else if device
+        .text("node_desc")
+        .is_ok_and(|text| text.starts_with("Software iWARP"))
+    {
+        driver_id::SIW
+    } else {
+        driver_id::UNKNOWN
+    }
+}
+
+fn node_in_sysfs(root: &Root, device: &str) -> Result<CharDevice> {
+    let class = root.class(OPEN, "infiniband_verbs");
+    let names = unless(libc::ENOENT, class.list())?.unwrap_or_default();
+    let serves_device = |name: &String| class.join(name).text("ibdev").is_ok_and(|of| of == device);
+    let name = names.into_iter().find(serves_device).ok_or_else(|| {
+        let message = format!("{device:?} has no uverbs node; run `modprobe ib_uverbs`");
+        Error::new(ErrorKind::NoDevice, OPEN, message)
+    })?;
+    let folder = class.join(&name);
+    let (major, minor) = folder.parse("dev", |text| {
+        let (major, minor) = text.split_once(':')?;
+        major.parse().ok().zip(minor.parse().ok())
+    })?;
+    let abi_version = folder.number("abi_version")?;
+    Ok(CharDevice {
+        name,
+        major,
+        minor,
+        abi_version,
+        driver_id: None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::uverbs::fake::Machine;
+
+    #[test]
+    fn a_machine_without_rdma_has_no_devices() {
+        assert!(Machine::empty().devices().is_empty());
+    }
+
+    #[test]
+    fn drivers_are_told_apart_whatever_the_devices_are_called() {
+        let machine = Machine::with_rxe();
+        machine.add_device("rxe_lookalike", "uverbs1");
+        machine.add_device("b", "uverbs2");
+        machine.write("sys/class/infiniband/b/node_desc", "Software iWARP stack");
+        machine.write("sys/class/infiniband/b/node_type", "4: RNIC");
+        machine.add_device("a", "uverbs3");
+        machine.write("sys/class/infiniband/a/parent", "eth1");
+
+        let devices = machine.devices();
+        let found: Vec<_> = devices
+            .iter()
+            .map(|d| (&*d.name, d.driver_id, d.transport))
+            .collect();
+        let expected = [
+            ("a", driver_id::RXE, Transport::INFINIBAND),
+            ("b", driver_id::SIW, Transport::IWARP),
+            ("rxe0", driver_id::RXE, Transport::INFINIBAND),
+            ("rxe_lookalike", driver_id::UNKNOWN, Transport::INFINIBAND),
+        ];
+        assert_eq!(found, expected);
+        assert_eq!(devices[0].guid, 0x5054_00ff_fe12_3456);
+    }
+
+    #[test]
+    fn a_broken_device_is_listed_and_hides_no_other() {
+        let machine = Machine::with_rxe();
+        machine.write("sys/class/infiniband/broken/node_guid", "what");
+        let devices = machine.devices();
+        let error = devices[0].node.clone().err().unwrap();
+        assert!(error.to_string().contains("modprobe ib_uverbs"), "{error}");
+        assert!(devices[1].node.is_ok());
+    }
+
+    #[test]
+    fn one_active_port_makes_a_device_active() {
+        let machine = Machine::with_rxe();
+        let device = &machine.devices()[0];
+        machine.write("sys/class/infiniband/rxe0/ports/1/state", "1: DOWN");
+        assert!(!device.is_active());
+        machine.write("sys/class/infiniband/rxe0/ports/2/state", "4: ACTIVE");
+        assert!(device.is_active());
+    }
+}

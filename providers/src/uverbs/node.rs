@@ -1,0 +1,221 @@
+//! Opens a device node, or says what is wrong with it and how to mend that.
+
+use super::sysfs::Root;
+use crate::contract::{Error, ErrorKind, Result};
+use rdma_verbs_sys::nldev::CharDevice;
+use rustix::fs::{major, makedev, minor};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
+
+const VERB: &str = "open_device";
+
+/// Where a device's node should be, and what the kernel says of it.
+#[derive(Clone)]
+pub(super) struct Node {
+    path: PathBuf,
+    major: u32,
+    minor: u32,
+    abi_version: u64,
+}
+
+impl Node {
+    pub(super) fn new(root: &Root, device: &CharDevice) -> Self {
+        Self {
+            path: root.node(&device.name),
+            major: device.major,
+            minor: device.minor,
+            abi_version: device.abi_version,
+        }
+    }
+
+    /// Opens the node, close-on-exec, if the driver speaks `abi_version`.
+    pub(super) fn open(&self, abi_version: u64) -> Result<OwnedFd> {
+        self.check_version(abi_version)?;
+        // Checked first, as merely opening some other device can have effects.
+        let found = fs::metadata(&self.path).map_err(|cause| self.unreachable(cause))?;
+        self.check_identity(&found)?;
+        let file = File::options().read(true).write(true).open(&self.path);
+        Ok(file.map_err(|cause| self.refused(&found, cause))?.into())
+    }
+
+    fn check_version(&self, ours: u64) -> Result<()> {
+        let Self {
+            path,
+            abi_version: theirs,
+            ..
+        } = self;
+        if *theirs == ours {
+            return Ok(());
+        }
+        let older = if *theirs < ours {
+            "the kernel"
+        } else {
+            "this library"
+        };
+        let message = format!(
+            "the driver behind {path:?} speaks ABI version {theirs}, and this library speaks \
+             version {ours}; update {older}"
+        );
+        Err(Error::new(ErrorKind::Unsupported, VERB, message))
+    }
+
+    fn check_identity(&self, found: &Metadata) -> Result<()> {
+        let what = match (found.file_type().is_char_device(), found.rdev()) {
+            (true, number) if number == makedev(self.major, self.minor) => return Ok(()),
+            (true, number) => format!("character device {}:{}", major(number), minor(number)),
+            (false, _) => "no character device".into(),
+        };
+        let message = format!(
+            "{} is {what}, but the kernel's device is {}:{}; remove it and {}",
+            self.describe(found),
+            self.major,
+            self.minor,
+            self.how_to_make()
+        );
+        Err(Error::new(ErrorKind::NoDevice, VERB, message))
+    }
+
+    fn unreachable(&self, cause: io::Error) -> Error {
+        let (path, error) = (&self.path, Error::os(VERB, cause));
+        let kind = error.kind();
+        match error.errno() {
+            libc::ENOENT => error.explain(
+                ErrorKind::NoDevice,
+                format_args!("{path:?} is missing; {}", self.how_to_make()),
+            ),
+            _ => error.explain(
+                kind,
+                format_args!("cannot reach {path:?}; check the folders that lead to it"),
+            ),
+        }
+    }
+
+    fn refused(&self, found: &Metadata, cause: io::Error) -> Error {
+        let error = Error::os(VERB, cause);
+        let remedy = match error.errno() {
+            libc::EACCES => {
+                "; it needs read and write permission, on a mount without `nodev`: join its group, \
+                 or have a udev rule give it mode 0666"
+            }
+            libc::EPERM => {
+                "; a device cgroup forbids it, or the device belongs to another network namespace: \
+                 pass it to the container"
+            }
+            libc::ENXIO => "; the device has gone since it was listed",
+            _ => "",
+        };
+        let (kind, user) = (error.kind(), rustix::process::geteuid().as_raw());
+        error.explain(
+            kind,
+            format_args!("user {user} cannot open {}{remedy}", self.describe(found)),
+        )
+    }
+
+    fn describe(&self, found: &Metadata) -> String {
+        let (path, mode) = (&self.path, found.mode() & 0o7777);
+        format!(
+            "{path:?} (owner {}, group {}, mode {mode:04o})",
+            found.uid(),
+            found.gid()
+        )
+    }
+
+    fn how_to_make(&self) -> String {
+        let Self {
+            path, major, minor, ..
+        } = self;
+        format!(
+            "run `mknod -m 0666 {path:?} c {major} {minor}`, or pass the device to the container"
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::uverbs::fake::Machine;
+    use rustix::io::{FdFlags, fcntl_getfd};
+    use std::os::unix::fs::PermissionsExt;
+
+    const NODE: &str = "dev/infiniband/uverbs0";
+
+    fn node(machine: &Machine) -> Node {
+        machine.devices().remove(0).node.unwrap()
+    }
+
+    #[track_caller]
+    fn assert_says(error: &Error, kind: ErrorKind, phrases: &[&str]) {
+        assert_eq!(error.kind(), kind, "{error}");
+        for phrase in [NODE].iter().chain(phrases) {
+            assert!(
+                error.to_string().contains(phrase),
+                "no {phrase:?} in: {error}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_sound_node_opens_close_on_exec() {
+        let machine = Machine::with_rxe();
+        let fd = node(&machine).open(2).unwrap();
+        assert_eq!(fcntl_getfd(fd), Ok(FdFlags::CLOEXEC));
+    }
+
+    #[test]
+    fn a_missing_node_comes_with_the_command_that_makes_it() {
+        let machine = Machine::with_rxe();
+        machine.remove(NODE);
+        let error = node(&machine).open(2).unwrap_err();
+        assert_says(&error, ErrorKind::NoDevice, &["missing", "mknod", "c 1 3"]);
+    }
+
+    #[test]
+    fn another_device_or_a_plain_file_is_refused() {
+        let machine = Machine::with_rxe();
+        machine.link(NODE, "/dev/zero");
+        let error = node(&machine).open(2).unwrap_err();
+        assert_says(
+            &error,
+            ErrorKind::NoDevice,
+            &["device 1:5", "device is 1:3"],
+        );
+
+        machine.write(NODE, "");
+        let error = node(&machine).open(2).unwrap_err();
+        assert_says(&error, ErrorKind::NoDevice, &["no character device"]);
+    }
+
+    #[test]
+    fn another_abi_is_refused_with_both_versions() {
+        let machine = Machine::with_rxe();
+        for (version, remedy) in [("1", "update the kernel"), ("99", "update this library")] {
+            machine.write("sys/class/infiniband_verbs/uverbs0/abi_version", version);
+            let error = node(&machine).open(2).unwrap_err();
+            let theirs = format!("ABI version {version},");
+            assert_says(
+                &error,
+                ErrorKind::Unsupported,
+                &[&theirs, "version 2;", remedy],
+            );
+        }
+    }
+
+    #[test]
+    fn a_refusal_gives_owner_and_mode() {
+        let machine = Machine::with_rxe();
+        machine.write(NODE, "");
+        let node = node(&machine);
+        fs::set_permissions(&node.path, fs::Permissions::from_mode(0o600)).unwrap();
+        let found = fs::metadata(&node.path).unwrap();
+        let error = node.refused(&found, io::Error::from_raw_os_error(libc::EACCES));
+        let owner = format!("owner {}", found.uid());
+        assert_says(
+            &error,
+            ErrorKind::PermissionDenied,
+            &[&owner, "mode 0600", "udev"],
+        );
+    }
+}

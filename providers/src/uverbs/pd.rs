@@ -1,0 +1,26 @@
+//! Protection domains.
+
+use super::file::CommandFile;
+use super::handle::Handle;
+use crate::contract::Result;
+use rdma_verbs_sys::uverbs::{AllocPd, DeallocPd};
+use std::sync::Arc;
+
+/// A protection domain.
+pub(crate) struct ProtectionDomain {
+    pub(super) handle: Handle,
+}
+
+impl ProtectionDomain {
+    pub(crate) fn new(file: &Arc<CommandFile>) -> Result<Self> {
+        let reply = file.call("alloc_pd", &AllocPd::default())?;
+        let handle = Handle::new(file, reply.pd_handle, |file, pd_handle| {
+            file.call("dealloc_pd", &DeallocPd { pd_handle })
+        });
+        Ok(Self { handle })
+    }
+
+    pub(crate) fn file(&self) -> &Arc<CommandFile> {
+        &self.handle.file
+    }
+}
