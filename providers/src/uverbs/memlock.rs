@@ -1,4 +1,5 @@
 //! Explains a registration that the locked-memory limit may have stopped.
+#![allow(unsafe_code)]
 
 use crate::contract::{Error, ErrorKind};
 use rustix::process::{Resource, getrlimit};
@@ -38,7 +39,9 @@ impl Budget {
             hard: limit.maximum,
             pinned: pinned_kib.map(|kib| kib << 10),
             exempt: in_first_namespace && capabilities.is_some_and(|set| set & CAP_IPC_LOCK != 0),
-            page_size: rustix::param::page_size() as u64,
+            // Not rustix's `page_size`: on Linux 6.1 it panics once the process has changed user.
+            // SAFETY: `sysconf` has no preconditions.
+            page_size: unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64,
         }
     }
 
