@@ -96,9 +96,7 @@ impl Doorbell {
             std::hint::assert_unchecked(self.fd != -1);
             BorrowedFd::borrow_raw(self.fd)
         };
-        // rustix tells the compiler that `write` changes no memory. That is harmless here: the
-        // reply is never read, and rings are read as if another thread wrote them.
-        rustix::io::write(fd, &self.message).map(drop)
+        write(fd, &self.message)
     }
 
     /// Rings by any encoding, as an ordinary command.
@@ -109,6 +107,40 @@ impl Doorbell {
             .call::<_, ()>(self.file.as_fd(), &request)
             .map(drop)
     }
+}
+
+/// The bare system call. rustix's test for failure takes six instructions here, and this one two.
+#[cfg(all(target_arch = "x86_64", target_pointer_width = "64"))]
+#[inline(always)]
+fn write(fd: BorrowedFd<'_>, message: &[u8; MESSAGE_SIZE]) -> Result<(), Errno> {
+    let result: i64;
+    // SAFETY: this is Linux's calling convention, under which `rcx` and `r11` are lost. The kernel
+    // reads `message`, and stores only to the doorbell's reply word.
+    unsafe {
+        std::arch::asm!(
+            "syscall",
+            inlateout("rax") libc::SYS_write => result,
+            in("edi") fd.as_raw_fd(),
+            in("rsi") message.as_ptr(),
+            in("rdx") MESSAGE_SIZE,
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack, preserves_flags),
+        );
+    }
+    if result < 0 {
+        std::hint::cold_path();
+        return Err(Errno::from_raw_os_error(-result as i32));
+    }
+    Ok(())
+}
+
+/// rustix tells the compiler that `write` changes no memory. That is harmless here: the reply is
+/// never read, and rings are read as if another thread wrote them.
+#[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64")))]
+#[inline(always)]
+fn write(fd: BorrowedFd<'_>, message: &[u8; MESSAGE_SIZE]) -> Result<(), Errno> {
+    rustix::io::write(fd, message).map(drop)
 }
 
 #[cfg(test)]
@@ -137,5 +169,12 @@ mod tests {
         let (post, _) = PostSend::read_from_prefix(rest).unwrap();
         assert_eq!(post.response, doorbell._reply.as_ptr().addr() as u64);
         assert_eq!((post.qp_handle, post.wr_count, post.wqe_size), (7, 0, 56));
+    }
+
+    #[test]
+    fn a_refused_ring_gives_its_errno() {
+        let (read_only, _writer) = std::io::pipe().unwrap();
+        let doorbell = Doorbell::new(Arc::new(read_only.into()), 7);
+        assert_eq!(doorbell.ring(), Err(Errno::BADF));
     }
 }
