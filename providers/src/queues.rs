@@ -75,12 +75,12 @@ unsafe impl CompletionRing for AnyCompletionRing {
     }
 
     #[inline(always)]
-    fn is_empty(&self) -> bool {
-        dispatch!(self, ring => ring.is_empty())
+    fn peek(&mut self) -> Option<WorkCompletion> {
+        dispatch!(self, ring => ring.peek())
     }
 
     #[inline(always)]
-    fn pop(&mut self) -> Option<WorkCompletion> {
-        dispatch!(self, ring => ring.pop())
+    fn advance(&mut self) {
+        dispatch!(self, ring => ring.advance())
     }
 }

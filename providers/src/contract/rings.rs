@@ -59,12 +59,12 @@ pub trait RecvRing {
 /// The safe level frees memory on this trait's word. Each request completes at most once, with the
 /// id that it was posted with, and after that the device no longer writes its pieces.
 pub unsafe trait CompletionRing {
-    /// Makes every completion that the device has queued so far visible to `pop`.
+    /// Makes every completion that the device has queued so far visible to `peek`.
     fn refresh(&mut self);
 
-    /// Whether `pop` has nothing to give.
-    fn is_empty(&self) -> bool;
+    /// The oldest visible completion.
+    fn peek(&mut self) -> Option<WorkCompletion>;
 
-    /// Takes the next visible completion. Its room is the device's again when this returns.
-    fn pop(&mut self) -> Option<WorkCompletion>;
+    /// Removes the completion that `peek` has just given. Its room is the device's again at once.
+    fn advance(&mut self);
 }

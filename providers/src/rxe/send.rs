@@ -1,0 +1,149 @@
+#![allow(unsafe_code)]
+
+use super::ring::{Producer, Ring, start_payload, write_pieces};
+use crate::contract::{RemoteAddress, SendFlags, SendHeader, SendOperation, SendRing, Sge};
+use crate::uverbs::Doorbell;
+use rdma_verbs_sys::rxe::{self as abi, DmaInfo, SendWqe};
+use rdma_verbs_sys::uverbs::{send_flags, wr_opcode};
+use std::ptr;
+
+// The flags go into the ring as they are.
+const _: () = assert!(
+    SendFlags::FENCE.bits() == send_flags::FENCE
+        && SendFlags::SIGNALED.bits() == send_flags::SIGNALED
+        && SendFlags::SOLICITED.bits() == send_flags::SOLICITED
+        && SendFlags::INLINE.bits() == send_flags::INLINE
+);
+
+/// rxe's send queue.
+pub struct SendQueue {
+    producer: Producer,
+    doorbell: Doorbell,
+}
+
+impl SendQueue {
+    pub(super) fn new(ring: Ring, doorbell: Doorbell) -> Self {
+        Self {
+            producer: Producer::new(ring),
+            doorbell,
+        }
+    }
+
+    pub(super) fn max_inline(&self) -> u32 {
+        self.producer.ring.room_after::<SendWqe>()
+    }
+
+    pub(super) fn max_pieces(&self) -> u32 {
+        self.max_inline() / size_of::<abi::Sge>() as u32
+    }
+}
+
+impl SendRing for SendQueue {
+    #[inline(always)]
+    fn has_room(&mut self) -> bool {
+        self.producer.has_room()
+    }
+
+    // Only the fields that the kernel reads before it writes them are set. `has_rd_atomic` is one,
+    // but it is zero in a new or reset ring, and the kernel clears it when it completes a request.
+    #[inline(always)]
+    unsafe fn stage(&mut self, header: SendHeader, length: u32, pieces: impl Iterator<Item = Sge>) {
+        let wqe = self.producer.claim::<SendWqe>();
+        // SAFETY: the queue has room, so the slot is ours, and both limits are what it holds.
+        unsafe {
+            (*wqe).wr.wr_id = header.id;
+            (*wqe).wr.opcode = write_operands(wqe, header.operation);
+            (*wqe).wr.send_flags = header.flags.bits();
+            (*wqe).status = 0;
+            (*wqe).state = 0;
+            if header.flags.contains(SendFlags::INLINE) {
+                write_inline(&raw mut (*wqe).dma, length, pieces);
+            } else {
+                write_pieces(&raw mut (*wqe).dma, length, pieces);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn submit(&mut self) -> Result<(), i32> {
+        self.producer.publish();
+        self.doorbell.ring()
+    }
+}
+
+/// Writes the fields that depend on the operation, and returns its opcode.
+///
+/// The kernel takes a remote address from `iova` on the first try, and from the union on a retry.
+///
+/// # Safety
+///
+/// `wqe` is a claimed slot.
+#[inline(always)]
+unsafe fn write_operands(wqe: *mut SendWqe, operation: SendOperation) -> u32 {
+    // SAFETY: the caller owns the slot.
+    let with_imm = |imm: Option<u32>, plain, immediate| unsafe {
+        let Some(imm) = imm else { return plain };
+        (*wqe).wr.ex = imm.to_be();
+        immediate
+    };
+    // SAFETY: the caller owns the slot.
+    let aim = |target: RemoteAddress| unsafe {
+        (*wqe).iova = target.address;
+        (*wqe).wr.wr.rdma.remote_addr = target.address;
+        (*wqe).wr.wr.rdma.rkey = target.key.0;
+    };
+    // SAFETY: the caller owns the slot.
+    let aim_atomic = |word: RemoteAddress, compare_add, swap| unsafe {
+        (*wqe).iova = word.address;
+        (*wqe).wr.wr.atomic = abi::Atomic {
+            remote_addr: word.address,
+            compare_add,
+            swap,
+            rkey: word.key.0,
+            reserved: 0,
+        };
+    };
+    match operation {
+        SendOperation::Send { imm } => with_imm(imm, wr_opcode::SEND, wr_opcode::SEND_WITH_IMM),
+        SendOperation::Write { to, imm } => {
+            aim(to);
+            with_imm(imm, wr_opcode::RDMA_WRITE, wr_opcode::RDMA_WRITE_WITH_IMM)
+        }
+        SendOperation::Read { from } => {
+            aim(from);
+            wr_opcode::RDMA_READ
+        }
+        SendOperation::FetchAdd { word, add } => {
+            aim_atomic(word, add, 0);
+            wr_opcode::ATOMIC_FETCH_AND_ADD
+        }
+        SendOperation::CompareSwap {
+            word,
+            expected,
+            new,
+        } => {
+            aim_atomic(word, expected, new);
+            wr_opcode::ATOMIC_CMP_AND_SWP
+        }
+    }
+}
+
+/// Copies the pieces into the slot.
+///
+/// # Safety
+///
+/// `dma` lies in a claimed slot that has room after it for the pieces, which are readable.
+#[inline(always)]
+unsafe fn write_inline(dma: *mut DmaInfo, length: u32, pieces: impl Iterator<Item = Sge>) {
+    let mut end = dma.wrapping_add(1).cast::<u8>();
+    for piece in pieces {
+        let source = ptr::with_exposed_provenance::<u8>(piece.address as usize);
+        // SAFETY: the caller vouches for the source and for the room.
+        unsafe {
+            ptr::copy_nonoverlapping(source, end, piece.length as usize);
+            end = end.add(piece.length as usize);
+        }
+    }
+    // SAFETY: the caller owns the slot.
+    unsafe { start_payload(dma, length, 0) }
+}
