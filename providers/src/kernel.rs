@@ -9,9 +9,7 @@ use std::sync::Arc;
 /// Every kernel device, sorted by name. A machine with no RDMA stack has none.
 pub(crate) fn devices() -> Result<Vec<Arc<dyn Device>>> {
     let found = uverbs::discover()?.into_iter();
-    Ok(found
-        .map(|device| Arc::new(KernelDevice::new(device)) as _)
-        .collect())
+    Ok(found.map(|device| Arc::new(KernelDevice::new(device)) as _).collect())
 }
 
 struct KernelDevice {
@@ -65,16 +63,9 @@ mod tests {
     fn an_unknown_driver_is_listed_beside_rxe_and_refuses_by_name() {
         let machine = Machine::with_rxe();
         machine.add_device("mlx5_0", "uverbs1");
-        machine.link(
-            "sys/class/infiniband/mlx5_0/device/driver",
-            "../drivers/mlx5_core",
-        );
+        machine.link("sys/class/infiniband/mlx5_0/device/driver", "../drivers/mlx5_core");
 
-        let devices: Vec<_> = machine
-            .devices()
-            .into_iter()
-            .map(KernelDevice::new)
-            .collect();
+        let devices: Vec<_> = machine.devices().into_iter().map(KernelDevice::new).collect();
         let providers: Vec<_> = devices.iter().map(|device| device.info.provider).collect();
         assert_eq!(providers, [None, Some(Provider::Rxe)]);
         let error = devices[0].open(&OpenOptions::default()).err().unwrap();

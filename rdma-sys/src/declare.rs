@@ -3,15 +3,8 @@
 /// One declaration, in the terms of the C headers.
 #[derive(Debug)]
 pub enum Declaration {
-    Layout {
-        c_type: &'static str,
-        size: usize,
-        fields: &'static [Field],
-    },
-    Constants {
-        prefix: &'static str,
-        values: &'static [(&'static str, u64)],
-    },
+    Layout { c_type: &'static str, size: usize, fields: &'static [Field] },
+    Constants { prefix: &'static str, values: &'static [(&'static str, u64)] },
 }
 
 /// A member of a struct or union.

@@ -27,18 +27,8 @@ const UNCHECKABLE: &[&str] = &[
 
 fn main() {
     let trials = vec![
-        against(
-            "kernel_headers",
-            KERNEL_HEADERS,
-            "linux-libc-dev",
-            IN_KERNEL_HEADERS,
-        ),
-        against(
-            "verbs_header",
-            &["infiniband/verbs.h"],
-            "libibverbs-dev",
-            IN_VERBS_HEADER,
-        ),
+        against("kernel_headers", KERNEL_HEADERS, "linux-libc-dev", IN_KERNEL_HEADERS),
+        against("verbs_header", &["infiniband/verbs.h"], "libibverbs-dev", IN_VERBS_HEADER),
         Trial::test("nothing_bypasses_the_record", || {
             find_bypasses(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
         }),
@@ -49,11 +39,7 @@ fn main() {
 /// A trial of `declared` against `headers`. Without them it is skipped, except in CI.
 fn against(name: &str, headers: &[&str], package: &str, declared: &[&[Declaration]]) -> Trial {
     let mut source = String::from("#include <stddef.h>\n");
-    source.extend(
-        headers
-            .iter()
-            .map(|header| format!("#include <{header}>\n")),
-    );
+    source.extend(headers.iter().map(|header| format!("#include <{header}>\n")));
     let skip = compile(&source).is_err() && env::var("CI").as_deref() != Ok("true");
     if skip {
         eprintln!("{name} is skipped: it needs a C compiler and the headers of {package}");
@@ -66,15 +52,10 @@ fn against(name: &str, headers: &[&str], package: &str, declared: &[&[Declaratio
 
 fn conditions(declaration: &Declaration) -> Vec<String> {
     match declaration {
-        Declaration::Constants { prefix, values } => values
-            .iter()
-            .map(|(name, value)| format!("{prefix}{name} == {value}ull"))
-            .collect(),
-        Declaration::Layout {
-            c_type,
-            size,
-            fields,
-        } => {
+        Declaration::Constants { prefix, values } => {
+            values.iter().map(|(name, value)| format!("{prefix}{name} == {value}ull")).collect()
+        }
+        Declaration::Layout { c_type, size, fields } => {
             let mut conditions = vec![format!("sizeof({c_type}) == {size}")];
             for field in *fields {
                 let name = field.name;

@@ -62,13 +62,8 @@ pub fn refresh_lists() -> Result<()> {
 }
 
 fn apt_get_as_root(sh: &Shell) -> Cmd<'_> {
-    let env = if nix::unistd::geteuid().is_root() {
-        cmd!(sh, "env")
-    } else {
-        cmd!(sh, "sudo env")
-    };
-    env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
-        .quiet()
+    let env = if nix::unistd::geteuid().is_root() { cmd!(sh, "env") } else { cmd!(sh, "sudo env") };
+    env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).quiet()
 }
 
 /// The first package that `package` depends on whose name contains `part`.
@@ -90,10 +85,7 @@ pub fn unpack(packages: &[&str], downloads: &Path, tree: &Path) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(sh.create_dir(downloads)?);
     // Its output is shown only on failure: as root it always warns about the folder's owner.
-    let download = cmd!(
-        sh,
-        "apt-get -qq -o Acquire::Retries=3 download {packages...}"
-    );
+    let download = cmd!(sh, "apt-get -qq -o Acquire::Retries=3 download {packages...}");
     run_silently(download)?;
     for archive in sh.read_dir(".")? {
         run_silently(cmd!(sh, "dpkg-deb --extract {archive} {tree}"))?;

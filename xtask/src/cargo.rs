@@ -77,10 +77,6 @@ fn for_each_line(cargo: &mut Command, mut take: impl FnMut(&[u8]) -> Result<()>)
     }
     let status = child.wait()?;
     let arguments: Vec<_> = cargo.get_args().map(|arg| arg.to_string_lossy()).collect();
-    ensure!(
-        status.success(),
-        "`cargo {}` failed ({status})",
-        arguments.join(" ")
-    );
+    ensure!(status.success(), "`cargo {}` failed ({status})", arguments.join(" "));
     Ok(())
 }

@@ -19,6 +19,5 @@ pub fn run_silently(command: Cmd<'_>) -> Result<()> {
 
 /// The word that follows `prefix`, in each line of `text` that starts with it.
 pub fn after_prefix<'a>(text: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a str> {
-    text.lines()
-        .filter_map(move |line| line.trim().strip_prefix(prefix)?.split(' ').next())
+    text.lines().filter_map(move |line| line.trim().strip_prefix(prefix)?.split(' ').next())
 }

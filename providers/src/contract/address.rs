@@ -105,12 +105,6 @@ pub struct GlobalRoute {
 impl GlobalRoute {
     /// A route that crosses routers, with no traffic class or flow label.
     pub const fn new(source_gid_index: u8, dest_gid: Gid) -> Self {
-        Self {
-            dest_gid,
-            source_gid_index,
-            hop_limit: 64,
-            traffic_class: 0,
-            flow_label: 0,
-        }
+        Self { dest_gid, source_gid_index, hop_limit: 64, traffic_class: 0, flow_label: 0 }
     }
 }

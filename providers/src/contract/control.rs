@@ -139,10 +139,6 @@ pub struct NewQueuePair {
 /// Recovers a provider's own type from an object that it handed out.
 pub fn downcast<'a, T: Any>(verb: &'static str, object: &'a dyn Any) -> Result<&'a T> {
     object.downcast_ref().ok_or_else(|| {
-        Error::new(
-            ErrorKind::InvalidArgument,
-            verb,
-            "an argument belongs to another provider",
-        )
+        Error::new(ErrorKind::InvalidArgument, verb, "an argument belongs to another provider")
     })
 }

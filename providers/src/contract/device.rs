@@ -229,9 +229,7 @@ open_enum! {
 impl Mtu {
     /// The MTU of exactly this many bytes, if there is one.
     pub fn from_bytes(bytes: u32) -> Option<Self> {
-        (Self::BYTES_256.0..=Self::BYTES_4096.0)
-            .map(Self)
-            .find(|mtu| mtu.bytes() == Some(bytes))
+        (Self::BYTES_256.0..=Self::BYTES_4096.0).map(Self).find(|mtu| mtu.bytes() == Some(bytes))
     }
 
     /// The size in bytes, or `None` for an unknown code.

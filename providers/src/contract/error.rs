@@ -78,12 +78,7 @@ impl Error {
     #[doc(hidden)]
     #[cold]
     pub fn new(kind: ErrorKind, verb: &'static str, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details {
-            kind,
-            verb,
-            message: message.to_string(),
-            errno: kind.errno(),
-        }))
+        Self(Box::new(Details { kind, verb, message: message.to_string(), errno: kind.errno() }))
     }
 
     /// A failed system call.
@@ -114,6 +109,14 @@ impl Error {
         self.0.kind = kind;
         self.0.message = format!("{explanation} [{}]", self.0.message);
         self
+    }
+
+    /// Like [`explain`](Self::explain), but keeps the kind too.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn context(self, explanation: impl fmt::Display) -> Self {
+        let kind = self.kind();
+        self.explain(kind, explanation)
     }
 
     /// The broad cause.

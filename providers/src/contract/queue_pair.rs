@@ -45,13 +45,7 @@ pub struct QueueLimits {
 
 impl Default for QueueLimits {
     fn default() -> Self {
-        Self {
-            send_depth: 64,
-            recv_depth: 64,
-            send_pieces: 2,
-            recv_pieces: 2,
-            inline_bytes: 32,
-        }
+        Self { send_depth: 64, recv_depth: 64, send_pieces: 2, recv_pieces: 2, inline_bytes: 32 }
     }
 }
 

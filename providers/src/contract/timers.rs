@@ -15,18 +15,12 @@ impl AckTimeout {
     /// The shortest timeout of at least `duration`, or the longest there is: about 2.4 hours.
     pub fn at_least(duration: Duration) -> Self {
         let mut timeouts = (1..LAST_CODE).map(Self);
-        timeouts
-            .find(|timeout| timeout.duration() >= Some(duration))
-            .unwrap_or(Self(LAST_CODE))
+        timeouts.find(|timeout| timeout.duration() >= Some(duration)).unwrap_or(Self(LAST_CODE))
     }
 
     /// The timeout of 4.096 µs × 2<sup>code</sup>, for a code up to 31. Code 0 is [`Self::NEVER`].
     pub const fn from_code(code: u8) -> Option<Self> {
-        if code <= LAST_CODE {
-            Some(Self(code))
-        } else {
-            None
-        }
+        if code <= LAST_CODE { Some(Self(code)) } else { None }
     }
 
     /// The value that libibverbs takes.
@@ -56,19 +50,12 @@ pub struct RnrTimer(u8);
 impl RnrTimer {
     /// The shortest delay of at least `duration`, or the longest there is: 655.36 ms.
     pub fn at_least(duration: Duration) -> Self {
-        (1..=LAST_CODE)
-            .map(Self)
-            .find(|timer| timer.duration() >= duration)
-            .unwrap_or(Self(0))
+        (1..=LAST_CODE).map(Self).find(|timer| timer.duration() >= duration).unwrap_or(Self(0))
     }
 
     /// The delay with this code, up to 31. Code 0 is the longest.
     pub const fn from_code(code: u8) -> Option<Self> {
-        if code <= LAST_CODE {
-            Some(Self(code))
-        } else {
-            None
-        }
+        if code <= LAST_CODE { Some(Self(code)) } else { None }
     }
 
     /// The value that libibverbs takes.
@@ -97,15 +84,9 @@ mod tests {
 
     #[test]
     fn rnr_codes_follow_the_infiniband_table() {
-        for (code, micros) in [
-            (0, 655_360),
-            (1, 10),
-            (2, 20),
-            (3, 30),
-            (5, 60),
-            (12, 640),
-            (31, 491_520),
-        ] {
+        for (code, micros) in
+            [(0, 655_360), (1, 10), (2, 20), (3, 30), (5, 60), (12, 640), (31, 491_520)]
+        {
             assert_eq!(RnrTimer(code).duration(), Duration::from_micros(micros));
         }
     }

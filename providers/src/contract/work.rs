@@ -64,11 +64,7 @@ impl Sge {
     /// The piece of `length` bytes from `start`.
     #[inline]
     pub fn new(start: *const u8, length: u32, key: LocalKey) -> Self {
-        Self {
-            address: start.expose_provenance() as u64,
-            length,
-            key,
-        }
+        Self { address: start.expose_provenance() as u64, length, key }
     }
 }
 

@@ -62,9 +62,7 @@ impl contract::Context for Context {
     }
 
     fn alloc_pd(&self) -> Result<Box<dyn contract::ProtectionDomain>> {
-        Ok(Box::new(ProtectionDomain(uverbs::ProtectionDomain::new(
-            self.0.file(),
-        )?)))
+        Ok(Box::new(ProtectionDomain(uverbs::ProtectionDomain::new(self.0.file())?)))
     }
 
     fn create_channel(&self) -> Result<Box<dyn contract::CompletionChannel>> {

@@ -15,11 +15,7 @@ pub struct Poller {
 
 impl Poller {
     pub(super) fn new(ring: Ring) -> Self {
-        Self {
-            ring,
-            next: 0,
-            produced: 0,
-        }
+        Self { ring, next: 0, produced: 0 }
     }
 }
 

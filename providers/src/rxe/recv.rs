@@ -11,9 +11,7 @@ pub struct RecvQueue {
 
 impl RecvQueue {
     pub(super) fn new(ring: Ring) -> Self {
-        Self {
-            producer: Producer::new(ring),
-        }
+        Self { producer: Producer::new(ring) }
     }
 
     pub(super) fn max_pieces(&self) -> u32 {

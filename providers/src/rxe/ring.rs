@@ -29,17 +29,9 @@ impl Ring {
     ///
     /// `mapping` is a new rxe ring, whose other end only the kernel drives.
     pub(super) unsafe fn new(mapping: MmapRaw) -> Result<Self> {
-        let malformed = || {
-            Error::new(
-                ErrorKind::Other,
-                "map_ring",
-                "rxe's ring does not fit its mapping",
-            )
-        };
-        let room = mapping
-            .len()
-            .checked_sub(size_of::<QueueHeader>())
-            .ok_or_else(malformed)?;
+        let malformed =
+            || Error::new(ErrorKind::Other, "map_ring", "rxe's ring does not fit its mapping");
+        let room = mapping.len().checked_sub(size_of::<QueueHeader>()).ok_or_else(malformed)?;
         let header = mapping.as_mut_ptr().cast::<QueueHeader>();
         // SAFETY: the header is mapped, and the kernel never changes these two fields.
         let (shift, mask) = unsafe { ((*header).log2_elem_size, (*header).index_mask) };
@@ -48,12 +40,7 @@ impl Ring {
         if slot_size < 64 || !slots.is_power_of_two() || slots > (room / slot_size) as u64 {
             return Err(malformed());
         }
-        Ok(Self {
-            header,
-            mask,
-            slot_size,
-            _mapping: mapping,
-        })
+        Ok(Self { header, mask, slot_size, _mapping: mapping })
     }
 
     /// The entries that it holds at once. One slot always stays empty.
@@ -75,10 +62,7 @@ impl Ring {
     /// The slot at an index that is 0 or came from [`Self::after`].
     #[inline(always)]
     pub(super) fn slot<T>(&self, index: u32) -> *mut T {
-        self.header
-            .wrapping_add(1)
-            .wrapping_byte_add(index as usize * self.slot_size)
-            .cast()
+        self.header.wrapping_add(1).wrapping_byte_add(index as usize * self.slot_size).cast()
     }
 
     #[inline(always)]
@@ -104,11 +88,7 @@ pub(super) struct Producer {
 
 impl Producer {
     pub(super) fn new(ring: Ring) -> Self {
-        Self {
-            ring,
-            next: 0,
-            consumed: 0,
-        }
+        Self { ring, next: 0, consumed: 0 }
     }
 
     #[inline(always)]
@@ -143,14 +123,8 @@ impl Producer {
 /// `dma` lies in a claimed slot.
 #[inline(always)]
 pub(super) unsafe fn start_payload(dma: *mut DmaInfo, length: u32, pieces: u32) {
-    let info = DmaInfo {
-        length,
-        resid: length,
-        cur_sge: 0,
-        num_sge: pieces,
-        sge_offset: 0,
-        reserved: 0,
-    };
+    let info =
+        DmaInfo { length, resid: length, cur_sge: 0, num_sge: pieces, sge_offset: 0, reserved: 0 };
     // SAFETY: the caller owns the slot.
     unsafe { dma.write(info) }
 }
@@ -169,11 +143,7 @@ pub(super) unsafe fn write_pieces(
     let list = dma.wrapping_add(1).cast::<abi::Sge>();
     let mut count = 0;
     for piece in pieces {
-        let piece = abi::Sge {
-            addr: piece.address,
-            length: piece.length,
-            lkey: piece.key.0,
-        };
+        let piece = abi::Sge { addr: piece.address, length: piece.length, lkey: piece.key.0 };
         // SAFETY: the caller vouches for the room.
         unsafe { list.add(count as usize).write(piece) };
         count += 1;

@@ -23,10 +23,7 @@ pub struct SendQueue {
 
 impl SendQueue {
     pub(super) fn new(ring: Ring, doorbell: Doorbell) -> Self {
-        Self {
-            producer: Producer::new(ring),
-            doorbell,
-        }
+        Self { producer: Producer::new(ring), doorbell }
     }
 
     pub(super) fn max_inline(&self) -> u32 {
@@ -117,11 +114,7 @@ unsafe fn write_operands(wqe: *mut SendWqe, operation: SendOperation) -> u32 {
             aim_atomic(word, add, 0);
             wr_opcode::ATOMIC_FETCH_AND_ADD
         }
-        SendOperation::CompareSwap {
-            word,
-            expected,
-            new,
-        } => {
+        SendOperation::CompareSwap { word, expected, new } => {
             aim_atomic(word, expected, new);
             wr_opcode::ATOMIC_CMP_AND_SWP
         }

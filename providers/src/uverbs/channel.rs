@@ -23,10 +23,7 @@ impl CompletionChannel {
         // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
         let fd = unsafe { OwnedFd::from_raw_fd(reply.fd.cast_signed()) };
         fcntl_setfl(&fd, OFlags::NONBLOCK).map_err(|errno| Error::os(VERB, errno))?;
-        Ok(Self {
-            fd,
-            file: Arc::clone(file),
-        })
+        Ok(Self { fd, file: Arc::clone(file) })
     }
 }
 

@@ -37,10 +37,8 @@ impl Context {
         };
         // The kernel gives a deleted device's node to the next new one.
         if context.query_device()?.node_guid != device.guid {
-            let message = format!(
-                "{:?} has gone since it was listed; list the devices again",
-                device.name
-            );
+            let message =
+                format!("{:?} has gone since it was listed; list the devices again", device.name);
             return Err(Error::new(ErrorKind::NoDevice, "open_device", message));
         }
         Ok((context, driver))

@@ -21,21 +21,12 @@ impl CompletionQueue {
             user_handle: request.token,
             cqe: request.capacity,
             comp_vector: request.vector,
-            comp_channel: request
-                .channel
-                .map_or(-1, |channel| channel.as_fd().as_raw_fd()),
+            comp_channel: request.channel.map_or(-1, |channel| channel.as_fd().as_raw_fd()),
             ..Default::default()
         };
         let (reply, driver) = file.call_driver("create_cq", &command)?;
         let handle = Handle::new(file, reply.cq_handle, |file, cq_handle| {
-            file.call(
-                "destroy_cq",
-                &DestroyCq {
-                    cq_handle,
-                    ..Default::default()
-                },
-            )
-            .map(drop)
+            file.call("destroy_cq", &DestroyCq { cq_handle, ..Default::default() }).map(drop)
         });
         Ok((Self { handle }, driver))
     }
@@ -43,10 +34,8 @@ impl CompletionQueue {
 
 impl contract::CompletionQueue for CompletionQueue {
     fn arm(&self, solicited_only: bool) -> Result<()> {
-        let request = ReqNotifyCq {
-            cq_handle: self.handle.id,
-            solicited_only: solicited_only.into(),
-        };
+        let request =
+            ReqNotifyCq { cq_handle: self.handle.id, solicited_only: solicited_only.into() };
         self.handle.file.call("req_notify_cq", &request)
     }
 }

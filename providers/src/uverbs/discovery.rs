@@ -50,13 +50,7 @@ fn by_sysfs(root: &Root) -> Result<Vec<Device>> {
         let folder = class.join(&name);
         let parse_guid = |text: &str| u64::from_str_radix(&text.replace(':', ""), 16).ok();
         let guid = folder.parse("node_guid", parse_guid).unwrap_or_default();
-        Device::new(
-            root,
-            name,
-            guid,
-            folder.number("node_type").unwrap_or_default(),
-            None,
-        )
+        Device::new(root, name, guid, folder.number("node_type").unwrap_or_default(), None)
     });
     Ok(devices.collect())
 }
@@ -120,10 +114,7 @@ fn transport(node_type: u8) -> Transport {
 fn driver_in_sysfs(device: &Folder) -> u32 {
     if device.text("parent").is_ok() {
         driver_id::RXE
-    } else if device
-        .text("node_desc")
-        .is_ok_and(|text| text.starts_with("Software iWARP"))
-    {
+    } else if device.text("node_desc").is_ok_and(|text| text.starts_with("Software iWARP")) {
         driver_id::SIW
     } else {
         driver_id::UNKNOWN
@@ -144,13 +135,7 @@ fn node_in_sysfs(root: &Root, device: &str) -> Result<CharDevice> {
         major.parse().ok().zip(minor.parse().ok())
     })?;
     let abi_version = folder.number("abi_version")?;
-    Ok(CharDevice {
-        name,
-        major,
-        minor,
-        abi_version,
-        driver_id: None,
-    })
+    Ok(CharDevice { name, major, minor, abi_version, driver_id: None })
 }
 
 #[cfg(test)]
@@ -174,10 +159,7 @@ mod tests {
         machine.write("sys/class/infiniband/a/parent", "eth1");
 
         let devices = machine.devices();
-        let found: Vec<_> = devices
-            .iter()
-            .map(|d| (&*d.name, d.driver_id, d.transport))
-            .collect();
+        let found: Vec<_> = devices.iter().map(|d| (&*d.name, d.driver_id, d.transport)).collect();
         let expected = [
             ("a", driver_id::RXE, Transport::INFINIBAND),
             ("b", driver_id::SIW, Transport::IWARP),

@@ -13,10 +13,7 @@ pub struct Doorbell {
 
 impl Doorbell {
     pub(super) fn new(file: &Arc<CommandFile>, qp_handle: u32) -> Self {
-        Self {
-            bell: abi::Doorbell::new(Arc::clone(&file.fd), qp_handle),
-            file: Arc::clone(file),
-        }
+        Self { bell: abi::Doorbell::new(Arc::clone(&file.fd), qp_handle), file: Arc::clone(file) }
     }
 
     /// Rings with one `write`. The error is an errno.

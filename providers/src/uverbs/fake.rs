@@ -27,10 +27,7 @@ impl Machine {
 
     /// Adds a device whose node is `/dev/null`.
     pub(crate) fn add_device(&self, name: &str, node: &str) {
-        self.write(
-            &format!("sys/class/infiniband/{name}/node_guid"),
-            "5054:00ff:fe12:3456",
-        );
+        self.write(&format!("sys/class/infiniband/{name}/node_guid"), "5054:00ff:fe12:3456");
         self.write(&format!("sys/class/infiniband/{name}/node_type"), "1: CA");
         for (file, text) in [("ibdev", name), ("dev", "1:3"), ("abi_version", "2")] {
             self.write(&format!("sys/class/infiniband_verbs/{node}/{file}"), text);

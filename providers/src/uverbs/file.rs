@@ -32,23 +32,12 @@ impl CommandFile {
         let get_context = |encoding: Encoding| encoding.call(fd.as_fd(), &GetContext::default());
         let (encoding, reply) = choose_encoding(driver_id, forced, get_context)
             .map_err(|errno| Error::os("open_device", errno))?;
-        Ok((
-            Self {
-                fd: Arc::new(fd),
-                encoding,
-                owner,
-            },
-            reply,
-        ))
+        Ok((Self { fd: Arc::new(fd), encoding, owner }, reply))
     }
 
     /// Refuses `verb` in a forked child, where it would act on the parent's objects.
     pub(super) fn check_process(&self, verb: &'static str) -> Result<()> {
-        if self.is_inherited() {
-            Err(Error::forked(verb))
-        } else {
-            Ok(())
-        }
+        if self.is_inherited() { Err(Error::forked(verb)) } else { Ok(()) }
     }
 
     pub(super) fn is_inherited(&self) -> bool {
@@ -81,9 +70,7 @@ impl CommandFile {
         driver_in: &(impl IntoBytes + Immutable),
     ) -> Result<(C::Reply, Out)> {
         // SAFETY: the caller's contract is passed on unchanged.
-        self.run(verb, |fd| unsafe {
-            self.encoding.call_unchecked(fd, request, driver_in)
-        })
+        self.run(verb, |fd| unsafe { self.encoding.call_unchecked(fd, request, driver_in) })
     }
 
     /// Runs a method that only the ioctl has. `None` means that the caller must find another way:
@@ -104,14 +91,10 @@ impl CommandFile {
 
     /// Maps memory that the driver shares, by the offset that it gave.
     pub(crate) fn map(&self, verb: &'static str, offset: u64, length: usize) -> Result<MmapRaw> {
-        let mapping = MmapOptions::new()
-            .offset(offset)
-            .len(length)
-            .map_raw(&*self.fd);
+        let mapping = MmapOptions::new().offset(offset).len(length).map_raw(&*self.fd);
         mapping.map_err(|cause| {
             let error = Error::os(verb, cause);
-            let kind = error.kind();
-            error.explain(kind, format_args!("cannot map a ring of {length} bytes"))
+            error.context(format_args!("cannot map a ring of {length} bytes"))
         })
     }
 
@@ -175,14 +158,8 @@ mod tests {
 
     #[test]
     fn a_forced_path_has_no_fallback() {
-        assert_eq!(
-            choice(Some(CommandPath::Write), Ok(())),
-            Ok(Encoding::Write)
-        );
-        assert_eq!(
-            choice(Some(CommandPath::Ioctl), Err(Errno::NOTTY)),
-            Err(Errno::NOTTY)
-        );
+        assert_eq!(choice(Some(CommandPath::Write), Ok(())), Ok(Encoding::Write));
+        assert_eq!(choice(Some(CommandPath::Ioctl), Err(Errno::NOTTY)), Err(Errno::NOTTY));
     }
 
     #[test]

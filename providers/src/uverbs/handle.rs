@@ -16,11 +16,7 @@ pub(super) struct Handle {
 
 impl Handle {
     pub(super) fn new(file: &Arc<CommandFile>, id: u32, destroy: Destroy) -> Self {
-        Self {
-            file: Arc::clone(file),
-            id,
-            destroy: Some(destroy),
-        }
+        Self { file: Arc::clone(file), id, destroy: Some(destroy) }
     }
 
     /// Destroys the object, and tells how that went.
@@ -30,9 +26,7 @@ impl Handle {
 
     /// Never twice: the kernel gives a freed id to the next new object.
     fn destroy_once(&mut self) -> Result<()> {
-        self.destroy
-            .take()
-            .map_or(Ok(()), |destroy| destroy(&self.file, self.id))
+        self.destroy.take().map_or(Ok(()), |destroy| destroy(&self.file, self.id))
     }
 }
 

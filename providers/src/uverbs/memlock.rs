@@ -24,16 +24,13 @@ impl Budget {
         let limit = getrlimit(Resource::Memlock);
         let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
         let field = |name| {
-            status
-                .lines()
-                .find_map(|line| line.strip_prefix(name)?.split_whitespace().next())
+            status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next())
         };
         let pinned_kib = field("VmPin:").and_then(|text| text.parse::<u64>().ok());
         let capabilities = field("CapEff:").and_then(|text| u64::from_str_radix(text, 16).ok());
         // The capability counts only in the first user namespace, which maps every id to itself.
-        let in_first_namespace = fs::read_to_string("/proc/self/uid_map").map_or(true, |map| {
-            map.split_whitespace().eq(["0", "0", "4294967295"])
-        });
+        let in_first_namespace = fs::read_to_string("/proc/self/uid_map")
+            .map_or(true, |map| map.split_whitespace().eq(["0", "0", "4294967295"]));
         Self {
             soft: limit.current,
             hard: limit.maximum,
@@ -51,9 +48,7 @@ impl Budget {
             return error;
         };
         // The kernel counts whole pages, and counts them again for each registration.
-        let pages = length
-            .saturating_add(start % self.page_size)
-            .div_ceil(self.page_size);
+        let pages = length.saturating_add(start % self.page_size).div_ceil(self.page_size);
         let asked = pages.saturating_mul(self.page_size);
         let needed = asked.saturating_add(self.pinned.unwrap_or(0));
         let could_be_the_cause = match error.errno() {
@@ -96,31 +91,17 @@ mod tests {
     };
 
     fn message(budget: Budget, errno: Errno, start: u64, length: u64) -> String {
-        budget
-            .explain(Error::os("reg_mr", errno), start, length)
-            .to_string()
+        budget.explain(Error::os("reg_mr", errno), start, length).to_string()
     }
 
     #[test]
     fn an_exceeded_limit_comes_with_figures_and_the_fitting_remedy() {
         let straddling = message(TIGHT, Errno::NOMEM, 4095, 2);
         let figures = "2 bytes (8192 in whole pages; pinned already 61440, soft limit 65536, hard limit 131072)";
-        assert!(
-            straddling.contains(figures) && straddling.contains("ulimit -l"),
-            "{straddling}"
-        );
+        assert!(straddling.contains(figures) && straddling.contains("ulimit -l"), "{straddling}");
         assert!(message(TIGHT, Errno::NOMEM, 1, u64::MAX).contains("limits.conf"));
         assert!(
-            message(
-                Budget {
-                    soft: Some(0),
-                    ..TIGHT
-                },
-                Errno::PERM,
-                0,
-                1
-            )
-            .contains("soft limit 0")
+            message(Budget { soft: Some(0), ..TIGHT }, Errno::PERM, 0, 1).contains("soft limit 0")
         );
     }
 
@@ -129,27 +110,10 @@ mod tests {
         for (budget, errno, length) in [
             (TIGHT, Errno::NOMEM, 4096),
             (TIGHT, Errno::PERM, 1 << 20),
-            (
-                Budget {
-                    soft: None,
-                    ..TIGHT
-                },
-                Errno::NOMEM,
-                1 << 20,
-            ),
-            (
-                Budget {
-                    exempt: true,
-                    ..TIGHT
-                },
-                Errno::NOMEM,
-                1 << 20,
-            ),
+            (Budget { soft: None, ..TIGHT }, Errno::NOMEM, 1 << 20),
+            (Budget { exempt: true, ..TIGHT }, Errno::NOMEM, 1 << 20),
         ] {
-            assert_eq!(
-                message(budget, errno, 0, length),
-                Error::os("reg_mr", errno).to_string()
-            );
+            assert_eq!(message(budget, errno, 0, length), Error::os("reg_mr", errno).to_string());
         }
     }
 }

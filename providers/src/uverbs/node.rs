@@ -42,19 +42,11 @@ impl Node {
     }
 
     fn check_version(&self, ours: u64) -> Result<()> {
-        let Self {
-            path,
-            abi_version: theirs,
-            ..
-        } = self;
+        let Self { path, abi_version: theirs, .. } = self;
         if *theirs == ours {
             return Ok(());
         }
-        let older = if *theirs < ours {
-            "the kernel"
-        } else {
-            "this library"
-        };
+        let older = if *theirs < ours { "the kernel" } else { "this library" };
         let message = format!(
             "the driver behind {path:?} speaks ABI version {theirs}, and this library speaks \
              version {ours}; update {older}"
@@ -80,16 +72,14 @@ impl Node {
 
     fn unreachable(&self, cause: io::Error) -> Error {
         let (path, error) = (&self.path, Error::os(VERB, cause));
-        let kind = error.kind();
+
         match error.errno() {
             libc::ENOENT => error.explain(
                 ErrorKind::NoDevice,
                 format_args!("{path:?} is missing; {}", self.how_to_make()),
             ),
-            _ => error.explain(
-                kind,
-                format_args!("cannot reach {path:?}; check the folders that lead to it"),
-            ),
+            _ => error
+                .context(format_args!("cannot reach {path:?}; check the folders that lead to it")),
         }
     }
 
@@ -107,26 +97,18 @@ impl Node {
             libc::ENXIO => "; the device has gone since it was listed",
             _ => "",
         };
-        let (kind, user) = (error.kind(), rustix::process::geteuid().as_raw());
-        error.explain(
-            kind,
-            format_args!("user {user} cannot open {}{remedy}", self.describe(found)),
-        )
+        let user = rustix::process::geteuid().as_raw();
+        error
+            .explain(kind, format_args!("user {user} cannot open {}{remedy}", self.describe(found)))
     }
 
     fn describe(&self, found: &Metadata) -> String {
         let (path, mode) = (&self.path, found.mode() & 0o7777);
-        format!(
-            "{path:?} (owner {}, group {}, mode {mode:04o})",
-            found.uid(),
-            found.gid()
-        )
+        format!("{path:?} (owner {}, group {}, mode {mode:04o})", found.uid(), found.gid())
     }
 
     fn how_to_make(&self) -> String {
-        let Self {
-            path, major, minor, ..
-        } = self;
+        let Self { path, major, minor, .. } = self;
         format!(
             "run `mknod -m 0666 {path:?} c {major} {minor}`, or pass the device to the container"
         )
@@ -150,10 +132,7 @@ mod tests {
     fn assert_says(error: &Error, kind: ErrorKind, phrases: &[&str]) {
         assert_eq!(error.kind(), kind, "{error}");
         for phrase in [NODE].iter().chain(phrases) {
-            assert!(
-                error.to_string().contains(phrase),
-                "no {phrase:?} in: {error}"
-            );
+            assert!(error.to_string().contains(phrase), "no {phrase:?} in: {error}");
         }
     }
 
@@ -177,11 +156,7 @@ mod tests {
         let machine = Machine::with_rxe();
         machine.link(NODE, "/dev/zero");
         let error = node(&machine).open(2).unwrap_err();
-        assert_says(
-            &error,
-            ErrorKind::NoDevice,
-            &["device 1:5", "device is 1:3"],
-        );
+        assert_says(&error, ErrorKind::NoDevice, &["device 1:5", "device is 1:3"]);
 
         machine.write(NODE, "");
         let error = node(&machine).open(2).unwrap_err();
@@ -195,11 +170,7 @@ mod tests {
             machine.write("sys/class/infiniband_verbs/uverbs0/abi_version", version);
             let error = node(&machine).open(2).unwrap_err();
             let theirs = format!("ABI version {version},");
-            assert_says(
-                &error,
-                ErrorKind::Unsupported,
-                &[&theirs, "version 2;", remedy],
-            );
+            assert_says(&error, ErrorKind::Unsupported, &[&theirs, "version 2;", remedy]);
         }
     }
 
@@ -212,10 +183,6 @@ mod tests {
         let found = fs::metadata(&node.path).unwrap();
         let error = node.refused(&found, io::Error::from_raw_os_error(libc::EACCES));
         let owner = format!("owner {}", found.uid());
-        assert_says(
-            &error,
-            ErrorKind::PermissionDenied,
-            &[&owner, "mode 0600", "udev"],
-        );
+        assert_says(&error, ErrorKind::PermissionDenied, &[&owner, "mode 0600", "udev"]);
     }
 }

@@ -12,16 +12,12 @@ use std::net::Ipv6Addr;
 impl Context {
     pub(crate) fn query_port(&self, port: u8) -> Result<PortAttributes> {
         const VERB: &str = "query_port";
-        let native = self
-            .file()
-            .call_native(VERB, |fd, driver| abi::query_port(fd, driver, port))?;
+        let native =
+            self.file().call_native(VERB, |fd, driver| abi::query_port(fd, driver, port))?;
         let (reply, port_cap_flags2) = match native {
             Some(reply) => (reply.legacy_resp, reply.port_cap_flags2),
             None => {
-                let request = abi::QueryPort {
-                    port_num: port,
-                    ..Default::default()
-                };
+                let request = abi::QueryPort { port_num: port, ..Default::default() };
                 (self.file().call(VERB, &request)?, 0)
             }
         };
@@ -55,9 +51,7 @@ impl Context {
         let Some(table) = self.file().call_native(QUERY_GIDS, abi::query_gid_table)? else {
             return gids_in_sysfs(&self.device, port);
         };
-        let of_port = table
-            .into_iter()
-            .filter(|entry| entry.port_num == u32::from(port));
+        let of_port = table.into_iter().filter(|entry| entry.port_num == u32::from(port));
         let entries = of_port.map(|entry| GidEntry {
             gid: Gid(zerocopy::transmute!(entry.gid)),
             gid_type: GidType(entry.gid_type as u8),
@@ -69,8 +63,7 @@ impl Context {
 
     pub(crate) fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
         let parse = |text: &str| u16::from_str_radix(text.strip_prefix("0x")?, 16).ok();
-        self.sysfs("query_pkey")?
-            .parse(format!("ports/{port}/pkeys/{index}"), parse)
+        self.sysfs("query_pkey")?.parse(format!("ports/{port}/pkeys/{index}"), parse)
     }
 }
 
@@ -81,9 +74,7 @@ fn gids_in_sysfs(device: &Device, port: u8) -> Result<Vec<GidEntry>> {
     let names = folder.join("gids").list()?;
     let mut indices: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();
     indices.sort_unstable();
-    let slots = indices
-        .into_iter()
-        .map(|index| gid_slot(device, &folder, index));
+    let slots = indices.into_iter().map(|index| gid_slot(device, &folder, index));
     slots.filter_map(Result::transpose).collect()
 }
 
@@ -115,12 +106,7 @@ fn gid_slot(device: &Device, port: &Folder, index: u32) -> Result<Option<GidEntr
         Some(name) => interface_index(device, &name)?,
         None => None,
     };
-    Ok(Some(GidEntry {
-        gid,
-        gid_type,
-        index,
-        interface_index,
-    }))
+    Ok(Some(GidEntry { gid, gid_type, index, interface_index }))
 }
 
 /// The index of an interface, if this network namespace has it.
@@ -147,11 +133,7 @@ mod tests {
         let machine = Machine::with_rxe();
         machine.write("sys/class/net/eth0/ifindex", "3");
         for index in 0..12 {
-            let gid = if live.contains(&index) {
-                ADDRESS
-            } else {
-                "0:0:0:0:0:0:0:0"
-            };
+            let gid = if live.contains(&index) { ADDRESS } else { "0:0:0:0:0:0:0:0" };
             machine.write(&format!("{PORT}/gids/{index}"), gid);
         }
         for index in live {
@@ -184,11 +166,8 @@ mod tests {
         let machine = machine(&[0, 1]);
         machine.refuse_reads(&format!("{PORT}/gid_attrs/ndevs/0"));
         machine.write(&format!("{PORT}/gid_attrs/ndevs/1"), "elsewhere0");
-        let interfaces: Vec<_> = gids(&machine)
-            .unwrap()
-            .iter()
-            .map(|e| e.interface_index)
-            .collect();
+        let interfaces: Vec<_> =
+            gids(&machine).unwrap().iter().map(|e| e.interface_index).collect();
         assert_eq!(interfaces, [None, None]);
     }
 
@@ -196,10 +175,9 @@ mod tests {
     fn the_link_layer_tells_roce_v1_from_infiniband() {
         let machine = machine(&[0]);
         machine.write(&format!("{PORT}/gid_attrs/types/0"), "IB/RoCE v1");
-        for (link, expected) in [
-            ("Ethernet", GidType::ROCE_V1),
-            ("InfiniBand", GidType::INFINIBAND),
-        ] {
+        for (link, expected) in
+            [("Ethernet", GidType::ROCE_V1), ("InfiniBand", GidType::INFINIBAND)]
+        {
             machine.write(&format!("{PORT}/link_layer"), link);
             assert_eq!(gids(&machine).unwrap()[0].gid_type, expected);
         }
@@ -210,10 +188,7 @@ mod tests {
         let garbled = machine(&[4]);
         garbled.write(&format!("{PORT}/gids/4"), "nonsense");
         let error = gids(&garbled).unwrap_err().to_string();
-        assert!(
-            error.contains("gids/4") && error.contains("nonsense"),
-            "{error}"
-        );
+        assert!(error.contains("gids/4") && error.contains("nonsense"), "{error}");
 
         let incomplete = machine(&[4]);
         incomplete.remove(&format!("{PORT}/gid_attrs/types/4"));

@@ -15,13 +15,7 @@ impl Owner {
     pub(super) fn this_process() -> io::Result<Self> {
         let mut page = MmapMut::map_anon(1)?;
         // SAFETY: the page is ours alone, and zero is as valid in it as one.
-        unsafe {
-            madvise(
-                page.as_mut_ptr().cast(),
-                page.len(),
-                Advice::LinuxWipeOnFork,
-            )
-        }?;
+        unsafe { madvise(page.as_mut_ptr().cast(), page.len(), Advice::LinuxWipeOnFork) }?;
         page[0] = 1;
         Ok(Self(page))
     }

@@ -42,14 +42,7 @@ impl QueuePair {
         let (reply, driver) = pd.file().call_driver("create_qp", &request)?;
         let qp = Self {
             handle: Handle::new(pd.file(), reply.qp_handle, |file, qp_handle| {
-                file.call(
-                    "destroy_qp",
-                    &DestroyQp {
-                        qp_handle,
-                        ..Default::default()
-                    },
-                )
-                .map(drop)
+                file.call("destroy_qp", &DestroyQp { qp_handle, ..Default::default() }).map(drop)
             }),
             number: reply.qpn,
             limits: QueueLimits {
@@ -77,21 +70,13 @@ impl QueuePair {
     }
 
     pub(crate) fn modify(&self, attributes: &QpAttributes) -> Result<()> {
-        self.handle
-            .file
-            .call("modify_qp", &encode(self.handle.id, attributes))
+        self.handle.file.call("modify_qp", &encode(self.handle.id, attributes))
     }
 
     pub(crate) fn query(&self) -> Result<QpAttributes> {
-        let request = QueryQp {
-            qp_handle: self.handle.id,
-            attr_mask: QUERIED,
-            ..Default::default()
-        };
-        self.handle
-            .file
-            .call("query_qp", &request)
-            .map(|reply| decode(&reply))
+        let request =
+            QueryQp { qp_handle: self.handle.id, attr_mask: QUERIED, ..Default::default() };
+        self.handle.file.call("query_qp", &request).map(|reply| decode(&reply))
     }
 
     pub(crate) fn destroy(self) -> Result<()> {
@@ -212,15 +197,9 @@ mod tests {
 
     #[test]
     fn the_mask_names_exactly_the_attributes_given() {
-        let change = QpAttributes {
-            state: Some(QpState::RESET),
-            retries: Some(0),
-            ..Default::default()
-        };
+        let change =
+            QpAttributes { state: Some(QpState::RESET), retries: Some(0), ..Default::default() };
         assert_eq!(encode(1, &change).attr_mask, mask::STATE | mask::RETRY_CNT);
-        assert_eq!(
-            encode(1, &decode(&QueryQpResp::default())).attr_mask,
-            QUERIED
-        );
+        assert_eq!(encode(1, &decode(&QueryQpResp::default())).attr_mask, QUERIED);
     }
 }

@@ -12,10 +12,7 @@ pub(super) struct Root(pub(super) PathBuf);
 impl Root {
     /// A device class, read on behalf of `verb`.
     pub(super) fn class(&self, verb: &'static str, class: &str) -> Folder {
-        Folder {
-            path: self.0.join("sys/class").join(class),
-            verb,
-        }
+        Folder { path: self.0.join("sys/class").join(class), verb }
     }
 
     /// Where the device node with this name belongs.
@@ -32,10 +29,7 @@ pub(super) struct Folder {
 
 impl Folder {
     pub(super) fn join(&self, name: impl AsRef<Path>) -> Self {
-        Self {
-            path: self.path.join(name),
-            verb: self.verb,
-        }
+        Self { path: self.path.join(name), verb: self.verb }
     }
 
     /// The names in the folder, in no order.
@@ -60,10 +54,7 @@ impl Folder {
     ) -> Result<T> {
         let text = self.text(&name)?;
         parse(&text).ok_or_else(|| {
-            let message = format!(
-                "cannot make sense of {text:?} in {:?}",
-                self.path.join(name)
-            );
+            let message = format!("cannot make sense of {text:?} in {:?}", self.path.join(name));
             Error::new(ErrorKind::Other, self.verb, message)
         })
     }
@@ -81,8 +72,7 @@ impl Folder {
 
     fn unreadable(&self, cause: io::Error) -> Error {
         let error = Error::os(self.verb, cause);
-        let kind = error.kind();
-        error.explain(kind, format_args!("cannot read {:?}", self.path))
+        error.context(format_args!("cannot read {:?}", self.path))
     }
 }
 

@@ -94,10 +94,8 @@ impl Socket {
 
     /// Finds the uverbs node of the device with this index.
     pub fn uverbs_node(&mut self, index: u32) -> Result<CharDevice, Errno> {
-        let attributes: [(u16, &[u8]); 2] = [
-            (attribute::DEV_INDEX, &index.to_ne_bytes()),
-            (attribute::CHARDEV_TYPE, b"uverbs\0"),
-        ];
+        let attributes: [(u16, &[u8]); 2] =
+            [(attribute::DEV_INDEX, &index.to_ne_bytes()), (attribute::CHARDEV_TYPE, b"uverbs\0")];
         let mut nodes = self.exchange(command::GET_CHARDEV, 0, &attributes, CharDevice::parse)?;
         nodes.pop().ok_or(Errno::BADMSG)
     }

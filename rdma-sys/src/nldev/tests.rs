@@ -12,13 +12,7 @@ fn answering(datagrams: &[Vec<u8>]) -> (Socket, UnixDatagram) {
     for datagram in datagrams {
         kernel.send(datagram).unwrap();
     }
-    (
-        Socket {
-            fd: ours.into(),
-            sequence: 0,
-        },
-        kernel,
-    )
+    (Socket { fd: ours.into(), sequence: 0 }, kernel)
 }
 
 fn device_reply(sequence: u32, index: u32, name: &str) -> Vec<u8> {
@@ -44,12 +38,7 @@ fn node_reply() -> Vec<u8> {
 }
 
 fn ending(nlmsg_type: u16, code: i32) -> Vec<u8> {
-    let header = MessageHeader {
-        nlmsg_len: 20,
-        nlmsg_type,
-        nlmsg_seq: 1,
-        ..Default::default()
-    };
+    let header = MessageHeader { nlmsg_len: 20, nlmsg_type, nlmsg_seq: 1, ..Default::default() };
     [header.as_bytes(), code.as_bytes()].concat()
 }
 
@@ -58,16 +47,9 @@ fn a_dump_spans_datagrams_and_skips_stale_replies() {
     let first = [device_reply(9, 0, "stale"), device_reply(1, 4, "rxe0")].concat();
     let (mut socket, _kernel) =
         answering(&[first, device_reply(1, 5, "siw_a"), ending(message::DONE, 0)]);
-    let device = |index, name: &str| Device {
-        index,
-        name: name.into(),
-        node_guid: 0xabcd,
-        node_type: 1,
-    };
-    assert_eq!(
-        socket.devices(),
-        Ok(vec![device(4, "rxe0"), device(5, "siw_a")])
-    );
+    let device =
+        |index, name: &str| Device { index, name: name.into(), node_guid: 0xabcd, node_type: 1 };
+    assert_eq!(socket.devices(), Ok(vec![device(4, "rxe0"), device(5, "siw_a")]));
 }
 
 #[test]
@@ -102,12 +84,8 @@ fn damaged_replies_never_panic() {
     let mut random = fastrand::Rng::with_seed(0x6e6c_6465);
     let (mut accepted, mut refused) = (0, 0);
     for _ in 0..20_000 {
-        let mut datagram = [
-            device_reply(1, 0, "rxe0"),
-            node_reply(),
-            ending(message::DONE, 0),
-        ]
-        .concat();
+        let mut datagram =
+            [device_reply(1, 0, "rxe0"), node_reply(), ending(message::DONE, 0)].concat();
         for _ in 0..random.usize(1..6) {
             let at = random.usize(..datagram.len());
             datagram[at] = [0, 1, 0xff, random.u8(..)][random.usize(..4)];
@@ -116,17 +94,12 @@ fn damaged_replies_never_panic() {
             datagram.truncate(random.usize(..datagram.len()));
         }
         let outcome = wire::read_replies(&datagram, 1, |attributes| {
-            Device::parse(attributes)
-                .map(drop)
-                .or(CharDevice::parse(attributes).map(drop))
+            Device::parse(attributes).map(drop).or(CharDevice::parse(attributes).map(drop))
         });
         match outcome {
             Ok(_) => accepted += 1,
             Err(_) => refused += 1,
         }
     }
-    assert!(
-        accepted > 1000 && refused > 1000,
-        "{accepted} accepted, {refused} refused"
-    );
+    assert!(accepted > 1000 && refused > 1000, "{accepted} accepted, {refused} refused");
 }

@@ -73,10 +73,7 @@ impl<'a> Attributes<'a> {
 
     pub(super) fn text(self, wanted: u16) -> Result<String, Errno> {
         let text = std::ffi::CStr::from_bytes_until_nul(self.find(wanted)?);
-        Ok(text
-            .map_err(|_| Errno::BADMSG)?
-            .to_string_lossy()
-            .into_owned())
+        Ok(text.map_err(|_| Errno::BADMSG)?.to_string_lossy().into_owned())
     }
 
     fn find(mut self, wanted: u16) -> Result<&'a [u8], Errno> {
@@ -97,8 +94,6 @@ fn take_record<'a, H: FromBytes>(
     let (header, _) = H::read_from_prefix(bytes).map_err(|_| Errno::BADMSG)?;
     let length = length(&header);
     let body = bytes.get(size_of::<H>()..length).ok_or(Errno::BADMSG)?;
-    *bytes = bytes
-        .get(length.next_multiple_of(ALIGNMENT)..)
-        .unwrap_or_default();
+    *bytes = bytes.get(length.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
     Ok((header, body))
 }

@@ -235,8 +235,7 @@ impl<'a> Parts<'a> {
         }
         let (reply, driver_out) = answer.split_at(self.reply.len());
         self.reply.copy_from_slice(reply);
-        self.driver_out
-            .copy_from_slice(&driver_out[..self.driver_out.len()]);
+        self.driver_out.copy_from_slice(&driver_out[..self.driver_out.len()]);
         Ok(())
     }
 }
@@ -262,11 +261,7 @@ mod tests {
 
     #[test]
     fn a_plain_command_counts_its_header_and_driver_data_in_short_words() {
-        let request = DestroyQp {
-            response: 1,
-            qp_handle: 5,
-            reserved: 0,
-        };
+        let request = DestroyQp { response: 1, qp_handle: 5, reserved: 0 };
         let expected = [
             27u32.as_bytes(),
             [8u16, 5].as_bytes(),
@@ -280,10 +275,7 @@ mod tests {
     #[test]
     fn a_command_without_a_reply_keeps_its_first_field() {
         let expected = [4u32.as_bytes(), [3u16, 0].as_bytes(), 6u32.as_bytes()];
-        assert_eq!(
-            encoded(&DeallocPd { pd_handle: 6 }, &[], &mut []),
-            expected.concat()
-        );
+        assert_eq!(encoded(&DeallocPd { pd_handle: 6 }, &[], &mut []), expected.concat());
     }
 
     #[test]

@@ -60,11 +60,8 @@ impl Doorbell {
     pub fn new(file: Arc<OwnedFd>, qp_handle: u32) -> Self {
         const { assert!(size_of::<PostSendResp>() == size_of::<AtomicU32>()) };
         let reply = Arc::new(AtomicU32::new(0));
-        let header = CmdHdr::plain(
-            number::POST_SEND,
-            size_of::<PostSend>(),
-            size_of::<PostSendResp>(),
-        );
+        let header =
+            CmdHdr::plain(number::POST_SEND, size_of::<PostSend>(), size_of::<PostSendResp>());
         let request = PostSend {
             response: reply.as_ptr().expose_provenance() as u64,
             qp_handle,
@@ -76,12 +73,7 @@ impl Doorbell {
         let (head, body) = message.split_at_mut(size_of::<CmdHdr>());
         head.copy_from_slice(header.as_bytes());
         body.copy_from_slice(request.as_bytes());
-        Self {
-            message,
-            fd: file.as_raw_fd(),
-            file,
-            _reply: reply,
-        }
+        Self { message, fd: file.as_raw_fd(), file, _reply: reply }
     }
 
     /// Makes the driver work through what has been published in the send ring.
@@ -103,9 +95,7 @@ impl Doorbell {
     pub fn ring_by(&self, encoding: Encoding) -> Result<(), Errno> {
         let (request, _) = PostSend::read_from_prefix(&self.message[size_of::<CmdHdr>()..])
             .expect("the message is a header and a request");
-        encoding
-            .call::<_, ()>(self.file.as_fd(), &request)
-            .map(drop)
+        encoding.call::<_, ()>(self.file.as_fd(), &request).map(drop)
     }
 }
 
@@ -158,14 +148,7 @@ mod tests {
         let mut written = [0; 64];
         assert_eq!(reader.read(&mut written).unwrap(), 32);
         let (header, rest) = CmdHdr::read_from_prefix(&written).unwrap();
-        assert_eq!(
-            header,
-            CmdHdr {
-                command: 28,
-                in_words: 8,
-                out_words: 1
-            }
-        );
+        assert_eq!(header, CmdHdr { command: 28, in_words: 8, out_words: 1 });
         let (post, _) = PostSend::read_from_prefix(rest).unwrap();
         assert_eq!(post.response, doorbell._reply.as_ptr().addr() as u64);
         assert_eq!((post.qp_handle, post.wr_count, post.wqe_size), (7, 0, 56));

@@ -124,9 +124,7 @@ impl<'a> Method<'a> {
         if len > 0 {
             self.attributes[usize::from(self.header.num_attrs)] = Attribute {
                 attr_id,
-                len: len
-                    .try_into()
-                    .expect("callers keep attributes under 64 KiB"),
+                len: len.try_into().expect("callers keep attributes under 64 KiB"),
                 flags: attribute_flags::MANDATORY,
                 attr_data: 0,
                 data,
@@ -169,18 +167,12 @@ mod tests {
             .output(4, &mut [])
             .output(5, &mut room);
 
-        assert_eq!(
-            (call.header.num_attrs, call.header.length),
-            (3, 24 + 3 * 16)
-        );
+        assert_eq!((call.header.num_attrs, call.header.length), (3, 24 + 3 * 16));
         let expected = [
             (1, 8, u64::from_ne_bytes([1, 2, 3, 4, 5, 6, 7, 8])),
             (3, 9, long.as_ptr().addr() as u64),
             (5, 4, room_address),
         ];
-        assert_eq!(
-            call.attributes.map(|a| (a.attr_id, a.len, a.data))[..3],
-            expected
-        );
+        assert_eq!(call.attributes.map(|a| (a.attr_id, a.len, a.data))[..3], expected);
     }
 }

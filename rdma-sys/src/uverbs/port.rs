@@ -115,14 +115,8 @@ pub fn query_gid_table(fd: BorrowedFd<'_>, driver_id: u32) -> Result<Vec<GidEntr
     let mut count = 0u64;
     let query = Method::of_device(method::QUERY_GID_TABLE)
         .constant(attribute::QUERY_GID_TABLE_ENTRY_SIZE, entry_size as u64)
-        .output(
-            attribute::QUERY_GID_TABLE_RESP_ENTRIES,
-            entries.as_mut_bytes(),
-        )
-        .output(
-            attribute::QUERY_GID_TABLE_RESP_NUM_ENTRIES,
-            count.as_mut_bytes(),
-        );
+        .output(attribute::QUERY_GID_TABLE_RESP_ENTRIES, entries.as_mut_bytes())
+        .output(attribute::QUERY_GID_TABLE_RESP_NUM_ENTRIES, count.as_mut_bytes());
     // SAFETY: the method only fills its outputs.
     unsafe { query.invoke(fd, driver_id) }?;
     entries.truncate(count as usize);

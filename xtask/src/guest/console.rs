@@ -22,8 +22,7 @@ impl Console {
     /// Whether the first fault is the emulator's. The kernel patches its running code by way of a
     /// breakpoint, and QEMU 7.2 can let another CPU run a stale translation that still has it.
     pub fn has_stale_breakpoint(&self) -> bool {
-        self.first_fault()
-            .is_some_and(|(_, line)| line.contains(" int3: "))
+        self.first_fault().is_some_and(|(_, line)| line.contains(" int3: "))
     }
 
     /// The lines around the first fault, or else the last ones.
@@ -56,10 +55,7 @@ mod tests {
             (format!("{BREAKPOINT}{NULL}"), true),
             ("[    5.1] Oops: int3: 0000 [#1] PREEMPT SMP".into(), true),
             (format!("{NULL}{BREAKPOINT}"), false),
-            (
-                "[    4.2] general protection fault: 0000 [#1]".into(),
-                false,
-            ),
+            ("[    4.2] general protection fault: 0000 [#1]".into(), false),
         ] {
             let console = Console(log);
             assert!(console.has_fault(), "{}", console.0);

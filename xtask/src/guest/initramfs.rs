@@ -30,10 +30,7 @@ pub fn pack(kernel: &Prepared, shares: &Script, command: &Script) -> Result<File
         ("bin/busybox", &busybox),
         ("init", include_bytes!("../../guest/init.sh")),
         ("guest/network.sh", include_bytes!("../../guest/network.sh")),
-        (
-            "guest/supervise.sh",
-            include_bytes!("../../guest/supervise.sh"),
-        ),
+        ("guest/supervise.sh", include_bytes!("../../guest/supervise.sh")),
         ("guest/shares.sh", shares.as_bytes()),
         ("guest/command.sh", command.as_bytes()),
     ];

@@ -90,9 +90,7 @@ impl Kernel {
             // An interrupted run leaves this folder behind, and never half a result.
             sh.remove_path(&work)?;
             sh.change_dir(sh.create_dir(&work)?);
-            let result = self
-                .build(&sh)
-                .and_then(|built| Ok(fs::rename(built.0, &prepared.0)?));
+            let result = self.build(&sh).and_then(|built| Ok(fs::rename(built.0, &prepared.0)?));
             sh.remove_path(&work)?;
             result.with_context(|| format!("cannot prepare Linux {self}"))?;
         }
@@ -136,15 +134,8 @@ fn build_siw(sh: &Shell, src: &Path, source: &str, headers: &str, common: &str) 
     let folder = sh.current_dir().join(folder);
     let jobs = std::thread::available_parallelism()?.to_string();
     // The headers' own Makefile only includes the common one, by the path it has once installed.
-    let make = cmd!(
-        sh,
-        "make -j {jobs} -C {src}/{headers} -f {src}/{common}/Makefile M={folder}"
-    );
-    run_silently(make.args([
-        "CONFIG_RDMA_SIW=m",
-        "CONFIG_DEBUG_INFO_BTF_MODULES=",
-        "modules",
-    ]))?;
+    let make = cmd!(sh, "make -j {jobs} -C {src}/{headers} -f {src}/{common}/Makefile M={folder}");
+    run_silently(make.args(["CONFIG_RDMA_SIW=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]))?;
 
     let module = folder.join("siw.ko");
     run_silently(cmd!(sh, "strip --strip-debug {module}"))?;

@@ -33,10 +33,7 @@ impl DeviceSuite {
         script.code(RUN_FUNCTION);
         for harness in &self.0 {
             let words = [harness.folder.as_os_str(), harness.executable.as_os_str()];
-            script.line(
-                "run",
-                words.into_iter().chain(arguments.iter().map(OsStr::new)),
-            );
+            script.line("run", words.into_iter().chain(arguments.iter().map(OsStr::new)));
         }
         script.code("exit $status");
 

@@ -18,13 +18,8 @@ use crate::guest::{self, Guest, Kernel};
 use crate::{TimeLimit, apt, cargo};
 
 /// The peers and headers that tests and benches compare against.
-pub const PACKAGES: &[&str] = &[
-    "gcc",
-    "ibverbs-providers",
-    "ibverbs-utils",
-    "libibverbs-dev",
-    "linux-libc-dev",
-];
+pub const PACKAGES: &[&str] =
+    &["gcc", "ibverbs-providers", "ibverbs-utils", "libibverbs-dev", "linux-libc-dev"];
 
 #[derive(Args)]
 pub struct Options {
@@ -62,18 +57,14 @@ pub fn run(options: &Options) -> ExitCode {
         }
         let suite = report.run("device suite build", |_| DeviceSuite::build());
         for (kernel, preparation) in preparations {
-            let prepared = preparation
-                .join()
-                .unwrap_or_else(|p| panic::resume_unwind(p));
+            let prepared = preparation.join().unwrap_or_else(|p| panic::resume_unwind(p));
             let name = format!("device suite on Linux {kernel}");
             match (prepared, &suite) {
                 (Err(reason), _) => report.leave_out(&name, reason),
                 (_, None) => report.leave_out(&name, anyhow!("the suite did not build")),
                 (Ok(()), Some(suite)) => {
                     let guest = Guest::new(kernel).time_limit(options.time_limit.duration());
-                    report.run(&name, |counts| {
-                        suite.run(guest, &options.test_arguments, counts)
-                    });
+                    report.run(&name, |counts| suite.run(guest, &options.test_arguments, counts));
                 }
             }
         }

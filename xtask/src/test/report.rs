@@ -115,10 +115,6 @@ mod tests {
             });
         }
         assert!(!report.succeeded(false));
-        assert!(
-            report
-                .to_string()
-                .ends_with("\n4 passed, 1 failed, 0 skipped")
-        );
+        assert!(report.to_string().ends_with("\n4 passed, 1 failed, 0 skipped"));
     }
 }

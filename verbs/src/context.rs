@@ -1,0 +1,168 @@
+use crate::gate::{Gate, Gates};
+use crate::limits::{at_most, invalid};
+use crate::{
+    Capabilities, CompletionQueue, Device, DeviceAttributes, Gid, GidEntry, PortAttributes,
+    ProtectionDomain, Result, connect, contract,
+};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+/// An open device. Clones share it, and everything made from it keeps it open.
+///
+/// ```no_run
+/// let context = rdma_verbs::Context::open_default()?;
+/// println!("{:?}", context.query_port(1)?.state);
+/// # Ok::<(), rdma_verbs::Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "ibv_context")]
+pub struct Context(Arc<Inner>);
+
+struct Inner {
+    provider: Box<dyn contract::Context>,
+    device: Device,
+    attributes: DeviceAttributes,
+    max_message: OnceLock<u32>,
+    gates: Gates,
+}
+
+impl Context {
+    pub(crate) fn new(device: Device, provider: Box<dyn contract::Context>) -> Result<Self> {
+        let attributes = provider.query_device()?;
+        let (max_message, gates) = Default::default();
+        Ok(Self(Arc::new(Inner { provider, device, attributes, max_message, gates })))
+    }
+
+    /// Opens the device with this name.
+    pub fn open(name: &str) -> Result<Self> {
+        Device::find(name)?.open()
+    }
+
+    /// Opens [the default device](Device::find_default).
+    pub fn open_default() -> Result<Self> {
+        Device::find_default()?.open()
+    }
+
+    /// The device.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The device's identity and limits, as they were when it was opened.
+    #[doc(alias = "ibv_query_device")]
+    pub fn attributes(&self) -> &DeviceAttributes {
+        &self.0.attributes
+    }
+
+    /// The optional operations that the device has, and further limits.
+    pub fn capabilities(&self) -> Capabilities {
+        self.provider().capabilities()
+    }
+
+    /// A port's present state and limits. Ports count from 1.
+    #[doc(alias = "ibv_query_port")]
+    pub fn query_port(&self, port: u8) -> Result<PortAttributes> {
+        self.check_port("query_port", port)?;
+        self.provider().query_port(port)
+    }
+
+    /// The live slots of a port's GID table.
+    #[doc(alias = "ibv_query_gid_table")]
+    pub fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+        self.check_port("query_gids", port)?;
+        self.provider().query_gids(port)
+    }
+
+    /// One slot of a port's GID table. The error for an empty slot lists the live ones.
+    #[doc(alias = "ibv_query_gid", alias = "ibv_query_gid_ex")]
+    pub fn query_gid(&self, port: u8, index: u32) -> Result<GidEntry> {
+        let table = self.query_gids(port)?;
+        table.iter().find(|entry| entry.index == index).copied().ok_or_else(|| {
+            let (name, live) = (self.device().name(), connect::list_entries(&table));
+            invalid(
+                "query_gid",
+                format_args!(
+                    "GID index {index} is not in use on {name} port {port}, which has {live}"
+                ),
+            )
+        })
+    }
+
+    /// The port's GID that is most likely to reach `peer`, or any peer.
+    pub fn select_gid(&self, port: u8, peer: Option<Gid>) -> Result<GidEntry> {
+        connect::select_gid(self, port, peer)
+    }
+
+    /// A partition key, in host order.
+    #[doc(alias = "ibv_query_pkey")]
+    pub fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
+        check_pkey_index("query_pkey", index, &self.query_port(port)?)?;
+        self.provider().query_pkey(port, index)
+    }
+
+    /// Makes a protection domain: the memory and the queue pairs that may work together.
+    #[doc(alias = "ibv_alloc_pd")]
+    pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
+        Ok(ProtectionDomain::new(self.clone(), self.provider().alloc_pd()?))
+    }
+
+    /// Makes a completion queue for queue pairs whose depths add up to at most `capacity`.
+    pub fn create_cq(&self, capacity: u32) -> Result<CompletionQueue> {
+        CompletionQueue::new(self, capacity, 0)
+    }
+
+    pub(crate) fn provider(&self) -> &dyn contract::Context {
+        &*self.0.provider
+    }
+
+    pub(crate) fn gate(&self, value: u32) -> Result<Gate> {
+        self.0.gates.take(value)
+    }
+
+    /// The longest message that every port takes.
+    pub(crate) fn max_message(&self) -> Result<u32> {
+        if let Some(known) = self.0.max_message.get() {
+            return Ok(*known);
+        }
+        let mut longest = u32::MAX;
+        for port in 1..=self.attributes().phys_port_cnt {
+            longest = longest.min(self.query_port(port)?.max_msg_sz);
+        }
+        Ok(*self.0.max_message.get_or_init(|| longest))
+    }
+
+    pub(crate) fn check_port(&self, verb: &'static str, port: u8) -> Result<()> {
+        if port == 0 {
+            return Err(invalid(verb, "port is 0, but ports count from 1"));
+        }
+        at_most(verb, ("port", port), ("the device's last port", self.attributes().phys_port_cnt))
+    }
+
+    /// Refuses an argument that was made from another context.
+    pub(crate) fn check_owns(&self, verb: &'static str, what: &str, owner: &Self) -> Result<()> {
+        if Arc::ptr_eq(&self.0, &owner.0) {
+            return Ok(());
+        }
+        Err(invalid(
+            verb,
+            format_args!(
+                "the {what} belongs to another context; open the device once and clone the context"
+            ),
+        ))
+    }
+}
+
+pub(crate) fn check_pkey_index(
+    verb: &'static str,
+    index: u16,
+    port: &PortAttributes,
+) -> Result<()> {
+    let last = port.pkey_tbl_len.saturating_sub(1);
+    at_most(verb, ("pkey_index", index), ("the port's last P_Key slot", last))
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Context").field(&self.device().name()).finish()
+    }
+}

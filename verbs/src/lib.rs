@@ -1,0 +1,87 @@
+//! RDMA verbs in pure Rust: no C toolchain, no libibverbs, and a safe API that posts and polls
+//! without a copy, a lock or an allocation.
+//!
+//! Memory moves into a queue with the request that uses it, and comes back in the request's
+//! completion. So a program cannot touch memory that the device is using.
+//!
+//! ```no_run
+//! use rdma_verbs::Context;
+//! use std::time::Duration;
+//!
+//! let context = Context::open_default()?;
+//! let pd = context.alloc_pd()?;
+//! let mut cq = context.create_cq(256)?;
+//! let mut alice = pd.rc_queue_pair(&cq).build()?;
+//! let mut bob = pd.rc_queue_pair(&cq).build()?;
+//!
+//! // Between machines, the two endpoints travel as bytes over any channel.
+//! alice.connect(&bob.endpoint()?)?;
+//! bob.connect(&alice.endpoint()?)?;
+//!
+//! let mut pool = pd.buffer_pool(16, 4096)?;
+//! bob.post_recv(pool.take()?, 0)?;
+//! let mut greeting = pool.take()?;
+//! greeting.extend_from_slice(b"hello")?;
+//! alice.post_send(greeting, 0)?;
+//!
+//! for _ in 0..2 {
+//!     let completion = cq.wait_one(Duration::from_secs(5))?;
+//!     completion.result()?;
+//!     if completion.queue_pair() == bob.id() {
+//!         assert_eq!(completion.bytes(), b"hello");
+//!     }
+//! }
+//! # Ok::<(), rdma_verbs::Error>(())
+//! ```
+//!
+//! # Memory
+//!
+//! | kind | the CPU gets | in requests | peers |
+//! |---|---|---|---|
+//! | [`Buffer`], from a [`BufferPool`] | `&mut [u8]` | source or sink, one request at a time | nothing |
+//! | [`Frozen`] | `&[u8]` | source, any range, many at once | read, if granted |
+//! | [`Region`] | copies and atomic words | source or sink, any range, many at once | as granted |
+//!
+//! # Two levels
+//!
+//! The types at the top of this crate are the safe level. [`raw`] is libibverbs in Rust: any
+//! memory, caller-chosen ids and `unsafe` posting. Both share devices, contexts, protection
+//! domains and [`QueuePairHandle`].
+
+mod connect;
+mod context;
+mod control;
+mod device;
+mod domain;
+mod gate;
+mod limits;
+mod memory;
+mod queues;
+pub mod raw;
+mod refusal;
+mod wait;
+mod wire;
+
+pub use connect::{ConnectOptions, Endpoint};
+pub use context::Context;
+pub use control::{QueuePairHandle, QueuePairId};
+pub use device::Device;
+pub use domain::ProtectionDomain;
+pub use memmap2;
+pub use memory::{
+    Buffer, BufferFull, BufferPool, Frozen, Inline, Memory, OutOfRange, Payload, Piece, PoolEmpty,
+    Region, RemoteRegion, Shared, Sink, Source,
+};
+pub use queues::{
+    Completion, CompletionError, CompletionQueue, CompletionQueueHandle, Completions, QueuePair,
+    QueuePairBuilder, RecvQueue, Request, Segment, SendBatch, SendQueue, kind,
+};
+pub use rdma_verbs_providers::contract::{
+    Access, AckTimeout, AddressVector, AtomicSupport, Capabilities, CommandPath, DeviceAttributes,
+    Error, ErrorKind, Features, Gid, GidEntry, GidType, GlobalRoute, LinkLayer, Mtu, Opcode,
+    OpenOptions, PortAttributes, PortState, Provider, QpAttributes, QpState, QueueLimits,
+    RemoteKey, Result, RnrTimer, Status, Transport,
+};
+pub use refusal::{PostError, Rejected};
+
+use rdma_verbs_providers::contract;

@@ -1,0 +1,224 @@
+//! What a request can carry, and how it comes back.
+
+use crate::domain::DomainId;
+use crate::raw::LocalKey;
+use crate::{Buffer, Frozen, Region};
+use std::iter;
+
+/// Memory that a send or a write can take its bytes from.
+///
+/// That is a [`Buffer`], [`Frozen`] memory, a [`Region`], a `Vec` of [`Piece`]s, [`Inline`] bytes,
+/// or `()` for an empty message.
+#[diagnostic::on_unimplemented(
+    note = "post a `Buffer`, `Frozen` or `Region` by value, a `Vec<Piece>`, or `Inline(bytes)`"
+)]
+pub trait Source: Postable {}
+
+/// Memory that a receive, a read or an atomic can fill.
+///
+/// That is a [`Buffer`], a [`Region`], a `Vec` of [`Piece`]s of those two kinds, or `()` for a
+/// receive that needs no memory.
+#[diagnostic::on_unimplemented(
+    note = "only a `Buffer`, a `Region` or a `Vec<Piece>` of them can be filled, and it is posted by value"
+)]
+pub trait Sink: Postable {}
+
+/// Memory that many requests can use at once: [`Frozen`] memory or a [`Region`].
+pub trait Shared: Source {}
+
+/// Bytes that are copied during the post, so they need no registration and stay the caller's.
+///
+/// The queue pair's [`inline_bytes`](crate::QueueLimits::inline_bytes) limits their length.
+#[derive(Clone, Copy, Debug)]
+pub struct Inline<'a>(pub &'a [u8]);
+
+/// One entry of a scatter list.
+///
+/// A list is a `Vec<Piece>`. Its completion hands the `Vec` back, so using it again allocates nothing.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Piece {
+    /// A buffer.
+    Buffer(Buffer),
+    /// Frozen memory, as a source only.
+    Frozen(Frozen),
+    /// A region.
+    Region(Region),
+}
+
+/// The memory that a completion hands back.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+#[repr(u8)] // a plain tag is cheaper to write and test than one folded into the `Vec`
+pub enum Payload {
+    /// The request was empty or inline.
+    #[default]
+    None,
+    /// A buffer.
+    Buffer(Buffer),
+    /// Frozen memory.
+    Frozen(Frozen),
+    /// A region.
+    Region(Region),
+    /// A scatter list.
+    List(Vec<Piece>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Source,
+    Sink,
+}
+
+/// One stretch of memory, as a post sees it.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub(crate) address: u64,
+    pub(crate) length: usize,
+    pub(crate) key: LocalKey,
+    pub(crate) domain: DomainId,
+}
+
+/// Seals [`Source`] and [`Sink`]: it cannot be named outside this crate.
+///
+/// Unless `INLINE`, the payload owns the spans, and they do not move when it does.
+pub trait Postable {
+    const INLINE: bool = false;
+
+    fn spans(&self, role: Role) -> impl Iterator<Item = Span>;
+
+    /// Whether a sink turns out to hold frozen memory.
+    #[inline(always)]
+    fn has_frozen_piece(&self) -> bool {
+        false
+    }
+
+    fn into_payload(self) -> Payload;
+}
+
+macro_rules! single_piece {
+    ($($kind:ident: |$memory:ident, $role:pat_param| $span:expr;)*) => {
+        $(
+            impl Postable for $kind {
+                #[inline(always)]
+                fn spans(&self, $role: Role) -> impl Iterator<Item = Span> {
+                    let $memory = self;
+                    iter::once($span)
+                }
+
+                #[inline(always)]
+                fn into_payload(self) -> Payload {
+                    Payload::$kind(self)
+                }
+            }
+
+            impl From<$kind> for Piece {
+                #[inline]
+                fn from(memory: $kind) -> Self {
+                    Self::$kind(memory)
+                }
+            }
+
+            impl Source for $kind {}
+        )*
+
+        impl Piece {
+            #[inline]
+            fn span(&self, role: Role) -> Span {
+                match (self, role) {
+                    $((Self::$kind($memory), $role) => $span,)*
+                }
+            }
+        }
+    };
+}
+
+single_piece! {
+    Buffer: |buffer, role| buffer.span(role);
+    Frozen: |frozen, _| frozen.0.span();
+    Region: |region, _| region.0.span();
+}
+
+impl Sink for Buffer {}
+impl Sink for Region {}
+impl Shared for Frozen {}
+impl Shared for Region {}
+
+impl Postable for Vec<Piece> {
+    #[inline]
+    fn spans(&self, role: Role) -> impl Iterator<Item = Span> {
+        self.iter().map(move |piece| piece.span(role)).filter(|span| span.length > 0)
+    }
+
+    #[inline]
+    fn has_frozen_piece(&self) -> bool {
+        self.iter().any(|piece| matches!(piece, Piece::Frozen(_)))
+    }
+
+    #[inline(always)]
+    fn into_payload(self) -> Payload {
+        Payload::List(self)
+    }
+}
+
+impl Source for Vec<Piece> {}
+impl Sink for Vec<Piece> {}
+
+impl Postable for () {
+    #[inline(always)]
+    fn spans(&self, _: Role) -> impl Iterator<Item = Span> {
+        iter::empty()
+    }
+
+    #[inline(always)]
+    fn into_payload(self) -> Payload {
+        Payload::None
+    }
+}
+
+impl Source for () {}
+impl Sink for () {}
+
+impl Postable for Inline<'_> {
+    const INLINE: bool = true;
+
+    #[inline(always)]
+    fn spans(&self, _: Role) -> impl Iterator<Item = Span> {
+        let address = self.0.as_ptr().expose_provenance() as u64;
+        iter::once(Span {
+            address,
+            length: self.0.len(),
+            key: LocalKey(0),
+            domain: DomainId::default(),
+        })
+    }
+
+    #[inline(always)]
+    fn into_payload(self) -> Payload {
+        Payload::None
+    }
+}
+
+impl Source for Inline<'_> {}
+
+impl Payload {
+    /// Gives a sink's buffers the lengths that `length` bytes, laid in order, leave them with.
+    #[inline(always)]
+    pub(crate) fn set_filled(&mut self, length: usize) {
+        if let Self::Buffer(buffer) = self {
+            buffer.set_filled(length);
+        } else if let Self::List(pieces) = self {
+            set_list_filled(pieces, length);
+        }
+    }
+}
+
+#[inline(never)]
+fn set_list_filled(pieces: &mut [Piece], mut length: usize) {
+    for piece in pieces {
+        length -= match piece {
+            Piece::Buffer(buffer) => buffer.set_filled(length),
+            shared => shared.span(Role::Sink).length.min(length),
+        };
+    }
+}

@@ -1,0 +1,269 @@
+//! What the three kinds of memory share: a mapping, its registrations, and ranges of them.
+//!
+//! Registered memory is always a mapping of its own. If a deregistration fails, unmapping still
+//! cuts the process off from the pages that the device holds; a heap block would be used again.
+#![allow(unsafe_code)]
+
+use super::{Memory, OutOfRange, RemoteRegion, Span, checked_range};
+use crate::limits::invalid;
+use crate::raw::{MemoryRegion, Sge};
+use crate::{Access, Error, ErrorKind, ProtectionDomain, Result};
+use memmap2::MmapRaw;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+struct Backing {
+    mapping: MmapRaw,
+    writable: bool,
+    /// A registration could not be ended, so peers may reach the memory for ever.
+    exposed: AtomicBool,
+}
+
+struct Registration {
+    /// `None` only while this is dropped.
+    region: Option<MemoryRegion>,
+    /// The whole mapping, as the data path needs it.
+    whole: Span,
+    backing: Arc<Backing>,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if self.region.take().is_some_and(|region| region.deregister().is_err()) {
+            // The `Arc` orders this before the last owner looks.
+            self.backing.exposed.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// A range of a registration. It keeps the whole mapping registered.
+#[derive(Clone)]
+pub(super) struct View {
+    registration: Arc<Registration>,
+    start: *mut u8,
+    length: usize,
+}
+
+// SAFETY: the pointer is into a mapping that the view keeps alive. The kinds of memory that wrap a
+// view each argue their own accesses.
+unsafe impl Send for View {}
+// SAFETY: as above.
+unsafe impl Sync for View {}
+
+impl View {
+    /// Registers a whole mapping, or hands it back.
+    pub(super) fn register(
+        pd: &ProtectionDomain,
+        mapping: MmapRaw,
+        writable: bool,
+        access: Access,
+    ) -> Result<Self, (Error, MmapRaw)> {
+        let (start, length) = (mapping.as_mut_ptr(), mapping.len());
+        match register_mapping(pd, &mapping, access) {
+            Ok(region) => {
+                let backing =
+                    Arc::new(Backing { mapping, writable, exposed: AtomicBool::new(false) });
+                Ok(Self { registration: Registration::new(region, backing), start, length })
+            }
+            Err(error) => Err((error, mapping)),
+        }
+    }
+
+    /// The same range, in a new registration of the whole mapping.
+    pub(super) fn register_with(&self, pd: &ProtectionDomain, access: Access) -> Result<Self> {
+        let backing = self.registration.backing.clone();
+        let region = register_mapping(pd, &backing.mapping, access)?;
+        Ok(Self {
+            registration: Registration::new(region, backing),
+            start: self.start,
+            length: self.length,
+        })
+    }
+
+    /// Ends the last registration. The view comes back unless it was the device that refused.
+    pub(super) fn into_memory(self) -> Result<Memory, (Error, Option<Self>)> {
+        let refusal = |kind, message| Error::new(kind, "into_memory", message);
+        let in_use = "the memory is still in use; drop its other handles and registrations, and poll the requests that hold it";
+        if !self.registration.backing.writable {
+            return Err((
+                refusal(ErrorKind::InvalidArgument, "the mapping is read-only"),
+                Some(self),
+            ));
+        }
+        let Self { registration, start, length } = self;
+        // Only a handle can make another, so both counts stay at 1 once ours is the last.
+        let registration = match Arc::try_unwrap(registration) {
+            Ok(last) if Arc::strong_count(&last.backing) == 1 => last,
+            other => {
+                let registration = other.map_or_else(|shared| shared, Arc::new);
+                return Err((
+                    refusal(ErrorKind::InvalidState, in_use),
+                    Some(Self { registration, start, length }),
+                ));
+            }
+        };
+        let backing = registration.backing.clone();
+        drop(registration);
+        match Arc::into_inner(backing) {
+            Some(backing) if !backing.exposed.load(Ordering::Relaxed) => {
+                Ok(Memory(backing.mapping))
+            }
+            _ => Err((
+                refusal(
+                    ErrorKind::Other,
+                    "the device did not end the registration, so the memory was unmapped",
+                ),
+                None,
+            )),
+        }
+    }
+
+    #[inline]
+    pub(super) fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self, OutOfRange> {
+        let range = checked_range(range, self.length)?;
+        Ok(Self {
+            registration: self.registration.clone(),
+            start: self.start.wrapping_add(range.start),
+            length: range.len(),
+        })
+    }
+
+    /// The same registration at another range, given from the start of the whole mapping.
+    #[inline]
+    pub(super) fn select(&mut self, range: impl RangeBounds<usize>) -> Result<(), OutOfRange> {
+        let mapping = &self.registration.backing.mapping;
+        let range = checked_range(range, mapping.len())?;
+        (self.start, self.length) = (mapping.as_mut_ptr().wrapping_add(range.start), range.len());
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    #[inline(always)]
+    pub(super) fn length(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub(super) fn span(&self) -> Span {
+        Span {
+            address: self.start.expose_provenance() as u64,
+            length: self.length,
+            ..self.registration.whole
+        }
+    }
+
+    pub(super) fn sge(&self) -> Result<Sge, OutOfRange> {
+        let offset = self.offset();
+        self.region().sge(offset..offset + self.length)
+    }
+
+    pub(super) fn remote(&self) -> Result<RemoteRegion> {
+        if !self.region().access().intersects(Access::REMOTE_ALL) {
+            return Err(invalid(
+                "remote",
+                "the memory grants peers nothing; register it with REMOTE_READ, REMOTE_WRITE or REMOTE_ATOMIC",
+            ));
+        }
+        let offset = self.offset() as u64;
+        Ok(self.region().remote().slice(offset..offset + self.length as u64)?)
+    }
+
+    /// Where the view starts in its mapping.
+    pub(super) fn offset(&self) -> usize {
+        self.start.addr() - self.registration.backing.mapping.as_ptr().addr()
+    }
+
+    fn region(&self) -> &MemoryRegion {
+        self.registration.region.as_ref().expect("only Drop takes the region")
+    }
+}
+
+impl Registration {
+    fn new(region: MemoryRegion, backing: Arc<Backing>) -> Arc<Self> {
+        let whole = Span {
+            address: region.address(),
+            length: region.length(),
+            key: region.local_key(),
+            domain: region.pd().id(),
+        };
+        Arc::new(Self { region: Some(region), whole, backing })
+    }
+}
+
+fn register_mapping(
+    pd: &ProtectionDomain,
+    mapping: &MmapRaw,
+    access: Access,
+) -> Result<MemoryRegion> {
+    // SAFETY: the registration ends before the mapping does, and each request holds a view. Only a
+    // region lets peers write, and it hands out no references.
+    unsafe { MemoryRegion::register(pd, mapping.as_mut_ptr(), mapping.len(), access) }
+}
+
+/// The methods that frozen memory and regions share.
+macro_rules! shared_methods {
+    () => {
+        /// A handle to a range of this one. It costs one atomic increment.
+        #[inline]
+        pub fn slice(
+            &self,
+            range: impl std::ops::RangeBounds<usize>,
+        ) -> Result<Self, crate::OutOfRange> {
+            self.0.slice(range).map(Self)
+        }
+
+        /// Points this handle at any range of the whole mapping. Unlike `slice`, it costs nothing,
+        /// so a handle that a completion gives back can serve the next request.
+        #[inline]
+        pub fn select(
+            &mut self,
+            range: impl std::ops::RangeBounds<usize>,
+        ) -> Result<(), crate::OutOfRange> {
+            self.0.select(range)
+        }
+
+        /// Where this handle's range starts in the whole mapping.
+        pub fn offset(&self) -> usize {
+            self.0.offset()
+        }
+
+        /// What a peer needs in order to reach this range.
+        ///
+        /// The key in it opens the whole mapping, not only the range.
+        pub fn remote(&self) -> Result<crate::RemoteRegion> {
+            self.0.remote()
+        }
+
+        /// This range, if it is under 4 GiB, as a piece of a [raw](crate::raw) request.
+        pub fn sge(&self) -> Result<crate::raw::Sge, crate::OutOfRange> {
+            self.0.sge()
+        }
+
+        /// Registers the whole mapping again, for another device or with other rights, and gives
+        /// the same range of it.
+        pub fn register_with(&self, pd: &crate::ProtectionDomain, access: Access) -> Result<Self> {
+            self.0.register_with(pd, Self::rights(access)?).map(Self)
+        }
+
+        /// Shuts peers out, and turns the whole mapping back into exclusive memory.
+        ///
+        /// # Errors
+        ///
+        /// While another handle or a request holds the memory, this handle comes back in the error.
+        /// It is `None` only if the device refuses to end the registration.
+        pub fn into_memory(
+            self,
+        ) -> Result<crate::Memory, crate::Rejected<Option<Self>, crate::Error>> {
+            self.0
+                .into_memory()
+                .map_err(|(error, view)| crate::Rejected { error, memory: view.map(Self) })
+        }
+    };
+}
+
+pub(super) use shared_methods;

@@ -1,0 +1,300 @@
+#![allow(unsafe_code)]
+
+use super::ledger::Ledger;
+use super::slots::{Finished, Leftovers};
+use crate::contract::CompletionRing;
+use crate::gate::FORKED;
+use crate::raw::{self, CompletionChannel, CqOptions, QUIET};
+use crate::wait::Deadline;
+use crate::{Completion, Context, Error, ErrorKind, Result, Status};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use std::fmt;
+use std::ops::Deref;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+/// Where operations complete, and their memory comes back. It cannot overrun.
+///
+/// It derefs to its [handle](CompletionQueueHandle), which queue pairs are built on.
+///
+/// ```no_run
+/// # fn run(mut cq: rdma_verbs::CompletionQueue) -> rdma_verbs::Result<()> {
+/// for completion in cq.wait(None)? {
+///     match completion.result() {
+///         Ok(_) => println!("{}: {:?}", completion.tag(), completion.bytes()),
+///         Err(error) => eprintln!("{:?}: {error}", completion.queue_pair()),
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+pub struct CompletionQueue {
+    raw: raw::CompletionQueue,
+    /// Closed queue pairs. Their leftovers are cancelled once the ring has been drained.
+    closing: Vec<Leftovers>,
+    /// An event was asked for and has not been taken yet.
+    armed: bool,
+    reactor_fd: OnceLock<Epoll>,
+    channel: CompletionChannel,
+    handle: CompletionQueueHandle,
+}
+
+/// Attaches queue pairs to a [`CompletionQueue`], from any thread and while it is being polled.
+#[derive(Clone)]
+pub struct CompletionQueueHandle {
+    pub(super) raw: raw::CompletionQueueHandle,
+    pub(super) ledger: Arc<Ledger>,
+}
+
+impl CompletionQueue {
+    /// Like [`Context::create_cq`], on a chosen completion vector.
+    pub fn new(context: &Context, capacity: u32, vector: u32) -> Result<Self> {
+        let channel = CompletionChannel::create(context)?;
+        let options = CqOptions { channel: Some(channel.clone()), token: 0, vector };
+        let raw = raw::CompletionQueue::create_with(context, capacity, &options)?;
+        let handle = CompletionQueueHandle {
+            raw: raw.handle(),
+            ledger: Arc::new(Ledger::new(capacity, raw.gate.clone())),
+        };
+        Ok(Self {
+            raw,
+            closing: Vec::new(),
+            armed: false,
+            reactor_fd: OnceLock::new(),
+            channel,
+            handle,
+        })
+    }
+
+    /// The completions that are there now. Those that the iterator does not reach stay queued.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Completions<'_> {
+        if self.raw.gate.get() != QUIET && !self.attend() {
+            return Completions(None);
+        }
+        self.raw.ring.refresh();
+        Completions(Some(self))
+    }
+
+    /// Sleeps until there are completions. There are none only if the timeout has passed.
+    pub fn wait(&mut self, timeout: impl Into<Option<Duration>>) -> Result<Completions<'_>> {
+        self.sleep_until_ready(timeout.into())?;
+        Ok(self.poll())
+    }
+
+    /// Sleeps until there is a completion, and takes it. The timeout is an error here.
+    pub fn wait_one(&mut self, timeout: impl Into<Option<Duration>>) -> Result<Completion> {
+        let timeout = timeout.into();
+        self.wait(timeout)?.next().ok_or_else(|| {
+            let message =
+                format_args!("nothing completed within {:?}", timeout.unwrap_or(Duration::MAX));
+            Error::new(ErrorKind::TimedOut, "wait", message)
+        })
+    }
+
+    /// A descriptor for an event loop of your own. It becomes readable after [`arm`](Self::arm).
+    pub fn event_fd(&self) -> Result<BorrowedFd<'_>> {
+        self.raw.gate.check_process("event_fd")?;
+        if let Some(epoll) = self.reactor_fd.get() {
+            return Ok(epoll.0.as_fd());
+        }
+        let failed = |errno| Error::os("event_fd", errno);
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(failed)?;
+        for fd in [self.channel.as_fd(), self.handle.ledger.alarm()?.as_fd()] {
+            epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0)).map_err(failed)?;
+        }
+        Ok(self.reactor_fd.get_or_init(|| epoll).0.as_fd())
+    }
+
+    /// Clears [the descriptor](Self::event_fd), and makes the next completion set it.
+    ///
+    /// It returns `true` if it is safe to sleep on the descriptor, and `false` if there are
+    /// completions to poll first.
+    pub fn arm(&mut self) -> Result<bool> {
+        self.raw.gate.check_process("arm")?;
+        self.clear_events([true; 2])?;
+        self.request_event()?;
+        Ok(!self.is_ready())
+    }
+
+    /// A handle to keep or to send to another thread.
+    pub fn handle(&self) -> CompletionQueueHandle {
+        self.handle.clone()
+    }
+
+    fn sleep_until_ready(&mut self, timeout: Option<Duration>) -> Result<()> {
+        if self.is_ready() {
+            return Ok(());
+        }
+        self.raw.gate.check_process("wait")?;
+        let deadline = Deadline::after(timeout);
+        loop {
+            self.request_event()?;
+            // What arrived before the queue was armed raises no event.
+            if self.is_ready() {
+                return Ok(());
+            }
+            let descriptors = [self.channel.as_fd(), self.handle.ledger.alarm()?.as_fd()];
+            let Some(readable) = deadline.until_readable("wait", descriptors)? else {
+                return Ok(());
+            };
+            self.clear_events(readable)?;
+            if self.is_ready() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn request_event(&mut self) -> Result<()> {
+        self.handle.ledger.alarm()?;
+        if !self.armed {
+            self.raw.arm()?;
+            self.armed = true;
+        }
+        Ok(())
+    }
+
+    fn clear_events(&mut self, [channel, alarm]: [bool; 2]) -> Result<()> {
+        if channel && self.armed && self.channel.try_event()?.is_some() {
+            self.armed = false;
+        }
+        if alarm {
+            // It fails only when it has not rung.
+            let _ = self.handle.ledger.alarm()?.read();
+        }
+        Ok(())
+    }
+
+    /// Whether a poll would give a completion.
+    fn is_ready(&mut self) -> bool {
+        while self.poll().0.is_some() {
+            if self.settle() {
+                return true;
+            }
+            if self.raw.gate.get() == QUIET {
+                break;
+            }
+        }
+        false
+    }
+
+    /// Looks into a gate that is not quiet, and says whether this process may poll.
+    #[cold]
+    fn attend(&mut self) -> bool {
+        if self.raw.gate.get() == FORKED {
+            return false;
+        }
+        // The refresh that follows sees every completion of these queue pairs, as they are gone.
+        if self.closing.is_empty() {
+            self.handle.ledger.collect_closed(&mut self.closing);
+        }
+        true
+    }
+
+    /// Takes in whatever has no completion for the program, and says whether more is left.
+    fn settle(&mut self) -> bool {
+        while let Some(entry) = self.raw.ring.peek() {
+            // SAFETY: only the safe level posts to this queue, and this is its oldest completion.
+            let finished = unsafe { Finished::new(entry.id) };
+            if finished.ends_operation() {
+                return true;
+            }
+            self.raw.ring.advance();
+            finished.finish(&entry);
+        }
+        while self.closing.pop_if(|leftovers| !leftovers.any()).is_some() {}
+        !self.closing.is_empty()
+    }
+
+    /// Failures, segments and cancellations.
+    #[inline(never)]
+    fn next_unusual(&mut self) -> Option<Completion> {
+        if !self.settle() {
+            return None;
+        }
+        if let Some(entry) = self.raw.ring.peek() {
+            // SAFETY: as in `settle`.
+            let finished = unsafe { Finished::new(entry.id) };
+            self.raw.ring.advance();
+            return finished.finish(&entry);
+        }
+        // SAFETY: the ring was refreshed after this queue pair was destroyed, and is drained.
+        let cancelled = unsafe { self.closing.last_mut()?.cancel_next() };
+        // The room of a queue pair is back as soon as its last completion is.
+        self.settle();
+        cancelled
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        self.handle.ledger.poller_gone();
+    }
+}
+
+impl Deref for CompletionQueue {
+    type Target = CompletionQueueHandle;
+
+    fn deref(&self) -> &CompletionQueueHandle {
+        &self.handle
+    }
+}
+
+impl CompletionQueueHandle {
+    /// What the depths of its queue pairs may add up to.
+    pub fn capacity(&self) -> u32 {
+        self.ledger.capacity()
+    }
+
+    /// How much of the capacity no queue pair has taken.
+    pub fn available(&self) -> u32 {
+        self.ledger.available()
+    }
+
+    /// The device that it belongs to.
+    pub fn context(&self) -> &Context {
+        self.raw.context()
+    }
+}
+
+/// The completions of one [`poll`](CompletionQueue::poll) or [`wait`](CompletionQueue::wait).
+#[must_use = "completions stay queued until they are iterated"]
+pub struct Completions<'a>(Option<&'a mut CompletionQueue>);
+
+impl Iterator for Completions<'_> {
+    type Item = Completion;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Completion> {
+        let queue = self.0.as_mut()?;
+        match queue.raw.ring.peek() {
+            Some(entry) => {
+                // SAFETY: only the safe level posts to this queue, and this is its oldest completion.
+                let finished = unsafe { Finished::new(entry.id) };
+                if entry.status == Status::SUCCESS && finished.is_single() {
+                    queue.raw.ring.advance();
+                    return Some(finished.succeed(&entry));
+                }
+            }
+            None if queue.closing.is_empty() => return None,
+            None => {}
+        }
+        std::hint::cold_path();
+        queue.next_unusual()
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.handle.fmt(f)
+    }
+}
+
+impl fmt::Debug for CompletionQueueHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionQueue")
+            .field("capacity", &self.capacity())
+            .field("available", &self.available())
+            .finish()
+    }
+}

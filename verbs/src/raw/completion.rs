@@ -1,0 +1,69 @@
+use crate::{Error, ErrorKind, Opcode, Status, contract};
+
+/// The end of a request.
+#[derive(Clone, Copy, Debug)]
+#[doc(alias = "ibv_wc")]
+pub struct WorkCompletion(pub(super) contract::WorkCompletion);
+
+/// What a request that succeeded reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Success {
+    /// What was done.
+    pub opcode: Opcode,
+    /// The bytes that were received or read.
+    pub byte_len: u32,
+    /// The immediate data that came with a receive, in host order.
+    pub imm: Option<u32>,
+}
+
+/// What a request that failed reports. Devices leave the other fields undefined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{status}")]
+#[non_exhaustive]
+pub struct Failure {
+    /// What went wrong.
+    pub status: Status,
+    /// The device's own code for it.
+    pub vendor_error: u32,
+}
+
+impl WorkCompletion {
+    /// The id that the request was posted with.
+    #[inline(always)]
+    #[doc(alias = "wr_id")]
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The number of its queue pair.
+    #[inline(always)]
+    pub fn qp_number(&self) -> u32 {
+        self.0.qp_number
+    }
+
+    /// How it ended.
+    #[inline(always)]
+    pub fn status(&self) -> Status {
+        self.0.status
+    }
+
+    /// The fields that are valid for how it ended.
+    #[inline(always)]
+    pub fn result(&self) -> Result<Success, Failure> {
+        let contract::WorkCompletion { status, opcode, byte_len, vendor_error, .. } = self.0;
+        if status != Status::SUCCESS {
+            std::hint::cold_path();
+            return Err(Failure { status, vendor_error });
+        }
+        // rxe flags the sender's completion too, but leaves the value out.
+        let has_imm = self.0.has_imm && opcode >= Opcode::RECV;
+        Ok(Success { opcode, byte_len, imm: has_imm.then_some(self.0.imm) })
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(ErrorKind::WorkFailed, "poll_cq", failure)
+    }
+}

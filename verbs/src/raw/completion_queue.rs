@@ -1,0 +1,178 @@
+use super::{CompletionChannel, WorkCompletion};
+use crate::contract::{self, CompletionRing, CqRequest};
+use crate::gate::{FORKED, Gate};
+use crate::limits::{at_most, invalid, not_zero};
+use crate::{Context, Result};
+use rdma_verbs_providers::queues::AnyCompletionRing;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// A completion queue's gate while only its ring needs looking at.
+pub(crate) const QUIET: u32 = 1;
+
+/// How a completion queue announces work.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CqOptions {
+    /// Where its events go. Without a channel it can only be polled.
+    pub channel: Option<CompletionChannel>,
+    /// Names the queue in the channel's events.
+    #[doc(alias = "cq_context")]
+    pub token: u64,
+    /// The completion vector.
+    pub vector: u32,
+}
+
+/// The polling end of a completion queue. It derefs to the queue's [handle](CompletionQueueHandle).
+///
+/// A completion that finds the queue full is lost, so size it for all outstanding requests.
+#[doc(alias = "ibv_cq")]
+pub struct CompletionQueue {
+    pub(crate) ring: AnyCompletionRing,
+    pub(crate) gate: Gate,
+    handle: CompletionQueueHandle,
+}
+
+/// Arms a completion queue and attaches queue pairs to it, from any thread.
+#[derive(Clone)]
+pub struct CompletionQueueHandle(Arc<Inner>);
+
+struct Inner {
+    provider: Box<dyn contract::CompletionQueue>,
+    capacity: u32,
+    channel: Option<CompletionChannel>,
+    context: Context,
+}
+
+impl CompletionQueue {
+    /// Makes a queue of at least `capacity` entries, for polling only.
+    #[doc(alias = "ibv_create_cq")]
+    pub fn create(context: &Context, capacity: u32) -> Result<Self> {
+        Self::create_with(context, capacity, &CqOptions::default())
+    }
+
+    /// Makes a queue of at least `capacity` entries.
+    pub fn create_with(context: &Context, capacity: u32, options: &CqOptions) -> Result<Self> {
+        const VERB: &str = "create_cq";
+        let CqOptions { channel, token, vector } = options.clone();
+        not_zero(VERB, "capacity", capacity as usize)?;
+        at_most(
+            VERB,
+            ("capacity", capacity),
+            ("the device's max_cqe", context.attributes().max_cqe),
+        )?;
+        let last_vector = context.capabilities().completion_vectors.saturating_sub(1);
+        at_most(VERB, ("vector", vector), ("the device's last completion vector", last_vector))?;
+        if let Some(channel) = &channel {
+            context.check_owns(VERB, "channel", channel.context())?;
+        }
+        let request = CqRequest {
+            capacity,
+            channel: channel.as_ref().map(CompletionChannel::provider),
+            token,
+            vector,
+        };
+        let new = context.provider().create_cq(&request)?;
+        let inner = Inner {
+            provider: new.control,
+            capacity: new.capacity,
+            channel,
+            context: context.clone(),
+        };
+        let handle = CompletionQueueHandle(Arc::new(inner));
+        Ok(Self { ring: new.ring, gate: context.gate(QUIET)?, handle })
+    }
+
+    /// The completions that are there now. Those that the iterator does not reach stay queued.
+    #[inline(always)]
+    #[doc(alias = "ibv_poll_cq")]
+    pub fn poll(&mut self) -> Completions<'_> {
+        if self.gate.get() == FORKED {
+            std::hint::cold_path();
+            return Completions(None);
+        }
+        self.ring.refresh();
+        Completions(Some(&mut self.ring))
+    }
+
+    /// A handle to keep or to send to another thread.
+    pub fn handle(&self) -> CompletionQueueHandle {
+        self.handle.clone()
+    }
+}
+
+impl Deref for CompletionQueue {
+    type Target = CompletionQueueHandle;
+
+    fn deref(&self) -> &CompletionQueueHandle {
+        &self.handle
+    }
+}
+
+impl CompletionQueueHandle {
+    /// The entries that the queue holds, which may be more than was asked.
+    pub fn capacity(&self) -> u32 {
+        self.0.capacity
+    }
+
+    /// The device that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Asks for one event on the channel, at the next completion.
+    ///
+    /// Completions that are already queued raise none, so poll once more before sleeping.
+    #[doc(alias = "ibv_req_notify_cq")]
+    pub fn arm(&self) -> Result<()> {
+        self.request_event(false)
+    }
+
+    /// Like [`arm`](Self::arm), but only a solicited receive or a failure raises the event.
+    pub fn arm_solicited(&self) -> Result<()> {
+        self.request_event(true)
+    }
+
+    fn request_event(&self, solicited_only: bool) -> Result<()> {
+        if self.0.channel.is_none() {
+            return Err(invalid(
+                "req_notify_cq",
+                "the queue has no channel; set CqOptions::channel when you create it",
+            ));
+        }
+        self.provider().arm(solicited_only)
+    }
+
+    pub(super) fn provider(&self) -> &dyn contract::CompletionQueue {
+        &*self.0.provider
+    }
+}
+
+/// The completions of one [`poll`](CompletionQueue::poll).
+#[must_use = "completions stay queued until they are iterated"]
+pub struct Completions<'a>(Option<&'a mut AnyCompletionRing>);
+
+impl Iterator for Completions<'_> {
+    type Item = WorkCompletion;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<WorkCompletion> {
+        let ring = self.0.as_mut()?;
+        let completion = ring.peek()?;
+        ring.advance();
+        Some(WorkCompletion(completion))
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.handle.fmt(f)
+    }
+}
+
+impl fmt::Debug for CompletionQueueHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionQueue").field("capacity", &self.capacity()).finish()
+    }
+}

@@ -1,0 +1,121 @@
+#![allow(unsafe_code)]
+
+use super::{LocalKey, RemoteAddress, Sge};
+use crate::limits::{at_most, invalid, not_zero};
+use crate::memory::checked_range;
+use crate::{Access, OutOfRange, ProtectionDomain, RemoteKey, RemoteRegion, Result, contract};
+use std::fmt;
+use std::ops::RangeBounds;
+
+/// Memory of the caller's that the device may use. Dropping it ends the registration.
+#[doc(alias = "ibv_mr")]
+pub struct MemoryRegion {
+    provider: Box<dyn contract::Registration>,
+    address: u64,
+    length: usize,
+    local_key: LocalKey,
+    remote_key: RemoteKey,
+    access: Access,
+    pd: ProtectionDomain,
+}
+
+impl MemoryRegion {
+    /// Registers `length` bytes from `start`. Zero bytes are refused, on every device.
+    ///
+    /// # Safety
+    ///
+    /// The memory stays allocated until the registration has ended and every request that names it
+    /// has completed. If `access` lets peers write it, no Rust reference to it exists meanwhile.
+    #[doc(alias = "ibv_reg_mr")]
+    pub unsafe fn register(
+        pd: &ProtectionDomain,
+        start: *mut u8,
+        length: usize,
+        access: Access,
+    ) -> Result<Self> {
+        const VERB: &str = "reg_mr";
+        not_zero(VERB, "length", length)?;
+        let max_mr_size = pd.context().attributes().max_mr_size;
+        at_most(VERB, ("length", length as u64), ("the device's max_mr_size", max_mr_size))?;
+        if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)
+            && !access.contains(Access::LOCAL_WRITE)
+        {
+            return Err(invalid(
+                VERB,
+                "access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE too",
+            ));
+        }
+        // SAFETY: the caller's contract covers the provider's.
+        let provider = unsafe { pd.provider().register(start, length, access) }?;
+        let (local_key, remote_key) = (provider.local_key(), provider.remote_key());
+        let address = start.expose_provenance() as u64;
+        Ok(Self { provider, address, length, local_key, remote_key, access, pd: pd.clone() })
+    }
+
+    /// Ends the registration and, unlike dropping it, reports a failure.
+    #[doc(alias = "ibv_dereg_mr")]
+    pub fn deregister(self) -> Result<()> {
+        self.provider.deregister()
+    }
+
+    /// The address of the first byte.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    /// The key for local requests.
+    #[inline]
+    pub fn local_key(&self) -> LocalKey {
+        self.local_key
+    }
+
+    /// The key for peers.
+    #[inline]
+    pub fn remote_key(&self) -> RemoteKey {
+        self.remote_key
+    }
+
+    /// The rights that it was registered with.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Its protection domain.
+    #[inline]
+    pub fn pd(&self) -> &ProtectionDomain {
+        &self.pd
+    }
+
+    /// A range of it, of less than 4 GiB, as a piece of a request.
+    #[inline]
+    pub fn sge(&self, range: impl RangeBounds<usize>) -> Result<Sge, OutOfRange> {
+        let range = checked_range(range, self.length)?;
+        let length = checked_range(..range.len(), u32::MAX as usize)?.end as u32;
+        Ok(Sge { address: self.address + range.start as u64, length, key: self.local_key })
+    }
+
+    /// What a peer needs in order to reach it.
+    pub fn remote(&self) -> RemoteRegion {
+        RemoteRegion::from_parts(
+            RemoteAddress { address: self.address, key: self.remote_key },
+            self.length as u64,
+        )
+    }
+}
+
+impl fmt::Debug for MemoryRegion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryRegion")
+            .field("address", &format_args!("{:#x}", self.address))
+            .field("length", &self.length)
+            .field("access", &self.access)
+            .finish()
+    }
+}

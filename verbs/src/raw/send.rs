@@ -1,0 +1,179 @@
+#![allow(unsafe_code)]
+
+use super::queue_pair::post_batch;
+use super::{
+    BatchError, RemoteAddress, SendFlags, SendOperation, Sge, check_piece_count, refuse_if,
+    total_length,
+};
+use crate::contract::{SendHeader, SendRing};
+use crate::control::Permit;
+use crate::gate::Gate;
+use crate::{PostError, QueuePairHandle};
+use rdma_verbs_providers::queues::AnySendRing;
+use std::fmt;
+
+/// A request for a send queue. The constructors make signalled requests.
+#[derive(Clone, Copy, Debug)]
+#[doc(alias = "ibv_send_wr")]
+pub struct SendRequest<'a> {
+    /// Comes back in the completion.
+    #[doc(alias = "wr_id")]
+    pub id: u64,
+    /// What to do.
+    pub operation: SendOperation,
+    /// How to do it.
+    pub flags: SendFlags,
+    /// The local memory. The list itself is not needed after the post.
+    pub pieces: &'a [Sge],
+}
+
+impl<'a> SendRequest<'a> {
+    /// Any operation.
+    #[inline(always)]
+    pub fn new(id: u64, operation: SendOperation, pieces: &'a [Sge]) -> Self {
+        Self { id, operation, flags: SendFlags::SIGNALED, pieces }
+    }
+
+    /// A send.
+    #[inline(always)]
+    pub fn send(id: u64, pieces: &'a [Sge]) -> Self {
+        Self::new(id, SendOperation::Send { imm: None }, pieces)
+    }
+
+    /// A write to the peer's memory.
+    #[inline(always)]
+    pub fn write(id: u64, pieces: &'a [Sge], to: RemoteAddress) -> Self {
+        Self::new(id, SendOperation::Write { to, imm: None }, pieces)
+    }
+
+    /// A read from the peer's memory.
+    #[inline(always)]
+    pub fn read(id: u64, pieces: &'a [Sge], from: RemoteAddress) -> Self {
+        Self::new(id, SendOperation::Read { from }, pieces)
+    }
+
+    /// Replaces the flags, [`SendFlags::SIGNALED`] included.
+    #[inline(always)]
+    #[must_use]
+    pub fn with_flags(self, flags: SendFlags) -> Self {
+        Self { flags, ..self }
+    }
+}
+
+/// A queue pair's send queue.
+pub struct SendQueue {
+    pub(crate) ring: AnySendRing,
+    gate: Gate,
+    depth: u32,
+    max_pieces: u32,
+    max_inline: u32,
+    max_message: u32,
+    handle: QueuePairHandle,
+}
+
+impl SendQueue {
+    pub(super) fn new(ring: AnySendRing, handle: QueuePairHandle, max_message: u32) -> Self {
+        let limits = handle.limits();
+        Self {
+            ring,
+            gate: handle.gate(),
+            depth: limits.send_depth,
+            max_pieces: limits.send_pieces,
+            max_inline: limits.inline_bytes,
+            max_message,
+            handle,
+        }
+    }
+
+    /// Its queue pair.
+    pub fn handle(&self) -> &QueuePairHandle {
+        &self.handle
+    }
+
+    /// Posts a request. One that is refused is never sent.
+    ///
+    /// # Safety
+    ///
+    /// Inline pieces are readable during the call. Other pieces are the device's until the request
+    /// has completed, or the queue pair has been reset or closed: until then nothing frees or
+    /// writes them, and nothing reads those of a read or an atomic.
+    #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
+    pub unsafe fn post(&mut self, request: SendRequest<'_>) -> Result<(), PostError> {
+        // SAFETY: the caller's contract is passed on unchanged.
+        unsafe { self.stage(request) }?;
+        self.submit()
+    }
+
+    /// Posts requests until one is refused, with one doorbell for them all.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    pub unsafe fn post_batch<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), BatchError> {
+        // SAFETY: the caller's contract is passed on unchanged.
+        post_batch(self, requests, |queue, request| unsafe { queue.stage(request) }, Self::submit)
+    }
+
+    #[inline(always)]
+    unsafe fn stage(&mut self, request: SendRequest<'_>) -> Result<(), PostError> {
+        let SendRequest { id, operation, flags, pieces } = request;
+        let header = SendHeader { id, operation, flags };
+        let length = self.check(&header, pieces.len(), total_length(pieces))?;
+        refuse_if(!self.ring.has_room(), self.full())?;
+        // SAFETY: the room and the limits were just checked, and the caller vouches for the memory.
+        unsafe { self.ring.stage(header, length, pieces.iter().copied()) };
+        Ok(())
+    }
+
+    /// Checks everything but the room, and returns the length. Drivers check almost none of this.
+    #[inline(always)]
+    pub(crate) fn check(
+        &self,
+        header: &SendHeader,
+        pieces: usize,
+        length: u64,
+    ) -> Result<u32, PostError> {
+        let permit = Permit::of(&header.operation);
+        permit.check(&self.gate)?;
+        if header.flags.contains(SendFlags::INLINE) {
+            refuse_if(matches!(permit, Permit::Read | Permit::Atomic), PostError::ReadOnlySink)?;
+            let limit = self.max_inline;
+            refuse_if(length > limit.into(), PostError::InlineTooLong { length, limit })?;
+        } else {
+            check_piece_count(pieces, self.max_pieces)?;
+            let limit = self.max_message;
+            refuse_if(length > limit.into(), PostError::MessageTooLong { length, limit })?;
+        }
+        if let SendOperation::FetchAdd { word, .. } | SendOperation::CompareSwap { word, .. } =
+            header.operation
+        {
+            refuse_if(pieces != 1 || length != 8, PostError::AtomicSink)?;
+            refuse_if(word.address % 8 != 0, PostError::Misaligned { address: word.address })?;
+        }
+        Ok(length as u32)
+    }
+
+    #[inline(always)]
+    pub(crate) fn full(&self) -> PostError {
+        PostError::QueueFull { depth: self.depth }
+    }
+
+    #[inline(always)]
+    pub(crate) fn submit(&mut self) -> Result<(), PostError> {
+        self.ring.submit().map_err(|errno| {
+            self.handle.fail();
+            PostError::Doorbell { errno }
+        })
+    }
+}
+
+impl fmt::Debug for SendQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SendQueue").field(&self.handle).finish()
+    }
+}
