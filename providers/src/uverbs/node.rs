@@ -98,8 +98,7 @@ impl Node {
             _ => "",
         };
         let user = rustix::process::geteuid().as_raw();
-        error
-            .explain(kind, format_args!("user {user} cannot open {}{remedy}", self.describe(found)))
+        error.context(format_args!("user {user} cannot open {}{remedy}", self.describe(found)))
     }
 
     fn describe(&self, found: &Metadata) -> String {
