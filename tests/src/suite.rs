@@ -1,0 +1,159 @@
+//! Runs every case on every provider, each in a process of its own.
+//!
+//! So a case may fork, count descriptors or give up privileges, and a crash or a hang is the
+//! failure of that case alone.
+
+use anyhow::{Context, Result, bail, ensure};
+use libtest_mimic::{Arguments, Trial};
+use nix::unistd::alarm;
+use rdma_verbs::{Device, Features, Provider};
+use std::io::{Read, Seek};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::RwLock;
+use std::{env, fs};
+
+/// The providers under test.
+const PROVIDERS: &[Provider] = &[Provider::Rxe];
+
+/// Lists, with commas, the providers whose absence is a failure.
+const REQUIRE: &str = "RDMA_VERBS_TEST_REQUIRE";
+
+/// Tells a new process which case to run.
+const CHILD: &str = "RDMA_VERBS_TEST_CASE";
+
+/// After this long a case is killed.
+pub(crate) const CASE_SECONDS: u32 = 120;
+
+/// Shared by ordinary cases, and held exclusively by those that run [alone](Case::alone).
+static MACHINE: RwLock<()> = RwLock::new(());
+
+type Body = Box<dyn Fn(&Device) -> Result<()>>;
+
+/// The cases of one test program.
+#[derive(Default)]
+pub struct Suite(Vec<Case>);
+
+/// One test. It fails by returning an error or by panicking.
+pub struct Case {
+    name: String,
+    body: Body,
+    only: Option<Provider>,
+    needs: Features,
+    alone: bool,
+}
+
+impl Case {
+    /// Runs it on this provider and no other.
+    pub fn only(&mut self, provider: Provider) -> &mut Self {
+        self.only = Some(provider);
+        self
+    }
+
+    /// Reports it as ignored on a device that lacks one of these features.
+    pub fn needs(&mut self, features: Features) -> &mut Self {
+        self.needs |= features;
+        self
+    }
+
+    /// Runs nothing beside it, because it changes or measures the whole machine.
+    pub fn alone(&mut self) -> &mut Self {
+        self.alone = true;
+        self
+    }
+}
+
+impl Suite {
+    /// Adds a case, reported as `PROVIDER/name`. It gets that provider's first device.
+    pub fn case(
+        &mut self,
+        name: impl Into<String>,
+        body: impl Fn(&Device) -> Result<()> + 'static,
+    ) -> &mut Case {
+        let (name, body) = (name.into(), Box::new(body));
+        self.0.push_mut(Case { name, body, only: None, needs: Features::empty(), alone: false })
+    }
+
+    /// Runs the cases that the command line selects.
+    pub fn run(self) -> ExitCode {
+        let outcome = match env::var(CHILD) {
+            Ok(name) => self.run_here(&name).map(|()| ExitCode::SUCCESS),
+            Err(_) => self.run_children(),
+        };
+        outcome.unwrap_or_else(|error| {
+            eprintln!("error: {error:?}");
+            ExitCode::FAILURE
+        })
+    }
+
+    fn cases_of(&self, provider: Provider) -> impl Iterator<Item = (String, &Case)> {
+        let cases = self.0.iter().filter(move |case| case.only.is_none_or(|only| only == provider));
+        cases.map(move |case| (format!("{provider}/{}", case.name), case))
+    }
+
+    fn run_here(&self, wanted: &str) -> Result<()> {
+        alarm::set(CASE_SECONDS);
+        for &provider in PROVIDERS {
+            if let Some((_, case)) = self.cases_of(provider).find(|(name, _)| name == wanted) {
+                let device = device_of(provider)?;
+                return (case.body)(&device.with_context(|| format!("no {provider} device"))?);
+            }
+        }
+        bail!("no case is named {wanted:?}")
+    }
+
+    fn run_children(&self) -> Result<ExitCode> {
+        let arguments = Arguments::from_args();
+        let required = required_providers()?;
+        let mut trials = Vec::new();
+        for &provider in PROVIDERS {
+            let device = device_of(provider)?;
+            // A device that does not open is no reason to skip: each case then fails and says why.
+            let context = device.as_ref().and_then(|device| device.open().ok());
+            let features = context.map_or(Features::all(), |open| open.capabilities().features);
+            let absent = device.is_none() && !required.contains(&provider);
+            for (name, case) in self.cases_of(provider) {
+                let (alone, show) = (case.alone, arguments.nocapture);
+                let trial = Trial::test(name.clone(), move || Ok(run_child(&name, alone, show)?));
+                trials.push(trial.with_ignored_flag(absent || !features.contains(case.needs)));
+            }
+        }
+        Ok(libtest_mimic::run(&arguments, trials).exit_code())
+    }
+}
+
+fn device_of(provider: Provider) -> Result<Option<Device>> {
+    Ok(Device::list()?.into_iter().find(|device| device.provider() == Some(provider)))
+}
+
+fn required_providers() -> Result<Vec<Provider>> {
+    let list = env::var(REQUIRE).unwrap_or_default();
+    let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+    let provider = |name| {
+        let known = PROVIDERS.iter().copied().find(|provider| provider.to_string() == name);
+        known.with_context(|| format!("{REQUIRE} names {name:?}, which is no provider under test"))
+    };
+    names.map(provider).collect()
+}
+
+fn run_child(name: &str, alone: bool, show_output: bool) -> Result<()> {
+    let _exclusive = alone.then(|| MACHINE.write());
+    let _shared = (!alone).then(|| MACHINE.read());
+
+    let mut command = Command::new(env::current_exe()?);
+    command.env(CHILD, name).stdin(Stdio::null());
+    // A file, unlike a pipe, cannot keep this process waiting for one that the case left behind.
+    let mut log: fs::File = tempfile::tempfile()?;
+    if !show_output {
+        command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+    }
+    let status = command.status()?;
+
+    let mut output = Vec::new();
+    log.rewind()?;
+    log.read_to_end(&mut output)?;
+    let output = String::from_utf8_lossy(&output);
+    ensure!(status.signal() != Some(libc::SIGALRM), "{output}killed after {CASE_SECONDS} s");
+    ensure!(status.success(), "{output}{status}");
+    Ok(())
+}
