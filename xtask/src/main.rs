@@ -1,6 +1,7 @@
 //! Development commands, run as `cargo xtask`.
 
 mod apt;
+mod bench;
 mod cargo;
 mod guest;
 mod process;
@@ -24,6 +25,9 @@ const RUNNER_FAILED: u8 = 125;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure against a peer, print tables, and write them to target/bench
+    #[command(subcommand)]
+    Bench(bench::Suite),
     /// Run a command on real rxe and siw, in a QEMU guest that sees this machine's files
     Guest(GuestOptions),
     /// Run the lints, the host tests, and the device suite in a guest for each kernel
@@ -61,6 +65,7 @@ impl TimeLimit {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
+        Task::Bench(suite) => bench::run(&suite),
         Task::Guest(options) => run_guest(options),
         Task::Test(options) => Ok(test::run(&options)),
     };

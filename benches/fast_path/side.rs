@@ -1,0 +1,101 @@
+//! What every side of the comparison provides. `peer.c` mirrors the constants and the layouts.
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+use std::ffi::c_void;
+
+pub const DEVICE: &str = "rxe0";
+/// The depth of both work queues, and the number of buffers in each direction.
+pub const BATCH: usize = 16;
+pub const MESSAGE_BYTES: usize = 64;
+
+/// Does one thing `times` times, on a side's state. A refusal or a failure ends the process.
+pub type Routine = unsafe extern "C" fn(state: *mut c_void, times: usize);
+
+/// A side has one routine for each of these, in this order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// Nothing: the cost of the loop and of the measurement.
+    Idle,
+    /// One receive, with the number of turns left as its id.
+    PostRecv,
+    /// One signalled send and its doorbell, with the number of turns left as its id.
+    PostSend,
+    /// [`BATCH`] signalled sends with ids from 0, and one doorbell.
+    PostBatch,
+    /// One poll, that checks the status of each completion and adds it to the [`Tally`].
+    Poll,
+}
+
+pub type Routines = [Routine; 5];
+
+/// Sums over the completions that were polled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Tally {
+    pub completions: u64,
+    pub ids: u64,
+    pub bytes: u64,
+}
+
+impl Tally {
+    #[inline(always)]
+    pub fn add(&mut self, id: u64, bytes: u64) {
+        self.completions += 1;
+        self.ids += id;
+        self.bytes += bytes;
+    }
+}
+
+/// A queue pair that is connected to itself, with one completion queue and its buffers.
+pub trait Side {
+    /// The routines, and the state to call them with.
+    fn routines(&mut self) -> (Routines, *mut c_void);
+
+    /// Fills every send buffer with `stamp`, clears every receive buffer, and clears the tally.
+    /// The next poll will find `completions`.
+    fn prepare(&mut self, stamp: u8, completions: usize);
+
+    /// The tally, and the number of receive buffers that are full of `stamp`.
+    fn outcome(&mut self, stamp: u8) -> (Tally, usize);
+}
+
+/// The steps of a side that is written in Rust. Each is inlined into its routine.
+pub trait Steps: Sized {
+    const ROUTINES: Routines = [
+        routine::<Self, { Step::Idle as u8 }>,
+        routine::<Self, { Step::PostRecv as u8 }>,
+        routine::<Self, { Step::PostSend as u8 }>,
+        routine::<Self, { Step::PostBatch as u8 }>,
+        routine::<Self, { Step::Poll as u8 }>,
+    ];
+
+    fn post_recv(&mut self, id: usize);
+    fn post_send(&mut self, id: usize);
+    fn post_batch(&mut self);
+    fn poll(&mut self);
+}
+
+/// Each turn hides the state and the counter from the compiler, so it can neither carry a load or
+/// a check from one turn to the next nor unroll the loop.
+///
+/// # Safety
+///
+/// `state` points to an `S` that nothing else is using.
+unsafe extern "C" fn routine<S: Steps, const STEP: u8>(mut state: *mut c_void, mut left: usize) {
+    while left != 0 {
+        // SAFETY: the assembly is empty, and the caller vouches for the state.
+        let side = unsafe {
+            asm!("/* {} {} */", inout(reg) state, inout(reg) left, options(nostack));
+            &mut *state.cast::<S>()
+        };
+        left -= 1;
+        match STEP {
+            _ if STEP == Step::PostRecv as u8 => side.post_recv(left),
+            _ if STEP == Step::PostSend as u8 => side.post_send(left),
+            _ if STEP == Step::PostBatch as u8 => side.post_batch(),
+            _ if STEP == Step::Poll as u8 => side.poll(),
+            _ => {}
+        }
+    }
+}

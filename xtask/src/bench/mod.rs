@@ -1,0 +1,46 @@
+//! `cargo xtask bench`: each suite prints tables and writes them to `target/bench`.
+
+mod fast_path;
+mod pingpong;
+mod report;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Subcommand;
+use serde::Deserialize;
+
+use crate::cargo;
+
+#[derive(Subcommand)]
+pub enum Suite {
+    /// Posting, polling and the pingpong on rxe in a guest, beside libibverbs
+    FastPath(fast_path::Options),
+}
+
+pub fn run(suite: &Suite) -> Result<ExitCode> {
+    let targets_met = match suite {
+        Suite::FastPath(options) => fast_path::run(options, &Folders::find()?)?,
+    };
+    Ok(if targets_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Where cargo keeps things.
+#[derive(Deserialize)]
+struct Folders {
+    workspace_root: PathBuf,
+    target_directory: PathBuf,
+}
+
+impl Folders {
+    fn find() -> Result<Self> {
+        let output = cargo::command("metadata --no-deps --format-version 1").output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).context("cannot read cargo's metadata")
+    }
+
+    fn results(&self) -> PathBuf {
+        self.target_directory.join("bench")
+    }
+}
