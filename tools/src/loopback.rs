@@ -1,0 +1,53 @@
+//! `--loopback`: this process is the client, and runs its own command line again as the server.
+
+use crate::link::Role;
+use anyhow::{Context, Result, ensure};
+use nix::sys::{prctl, signal::Signal};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+/// Marks the server, whose standard input is its end of the connection.
+const SERVER_VARIABLE: &str = "RDMA_VERBS_LOOPBACK_SERVER";
+
+/// Runs `end` in both processes. Only the client's standard output is shown.
+///
+/// Each process keeps a copy of its socket until the other can no longer take its closing for the
+/// failure, so only the first error is printed.
+pub fn run(end: impl FnOnce(TcpStream, Role) -> Result<()>) -> Result<()> {
+    if env::var_os(SERVER_VARIABLE).is_some() {
+        // If the client is gone already, the closed connection ends this process instead.
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        return end(io::stdin().as_fd().try_clone_to_owned()?.into(), Role::Server);
+    }
+    let (near, far) = connected_pair().context("cannot connect over the loopback interface")?;
+    let stream = near.try_clone()?;
+    let mut server = Command::new(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .env(SERVER_VARIABLE, "1")
+        .stdin(OwnedFd::from(far))
+        .stdout(Stdio::null())
+        .spawn()
+        .context("cannot start the server process")?;
+    let result = end(stream, Role::Client);
+    if result.is_err() {
+        server.kill()?;
+    }
+    let status = server.wait()?;
+    result?;
+    ensure!(status.success(), "the server process failed ({status})");
+    Ok(())
+}
+
+fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let near = TcpStream::connect(listener.local_addr()?)?;
+    loop {
+        // Another program may have connected first.
+        let (far, from) = listener.accept()?;
+        if from == near.local_addr()? {
+            return Ok((near, far));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the program does without a device. The cases that need one are in the device suite.
+
+use std::fs::File;
+use std::io;
+use std::process::{Command, Output};
+
+fn verbs(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_verbs"));
+    command.args(arguments.split(' '));
+    command
+}
+
+fn assert_fails(output: &Output, status: i32, reason: &str) {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{stderr}");
+    assert!(stderr.contains(reason), "no {reason:?} in {stderr}");
+    assert!(output.stdout.is_empty());
+}
+
+#[test]
+fn bad_flags_are_explained() {
+    for (arguments, reason) in [
+        ("pingpong --loopback -s 4Q", "such as 4096, 0x1000, 64K or 1MiB"),
+        ("pingpong --loopback -m 1500", "256, 512, 1024, 2048 or 4096"),
+        ("pingpong --loopback -n 0", "from 1 to"),
+        ("pingpong --loopback -r 0", "from 1 to"),
+        ("pingpong --loopback -l 16", "from 0 to 15"),
+        ("pingpong --loopback localhost", "cannot be used with"),
+        ("pingpong -p 65536 localhost", "from 1 to 65535"),
+        ("pingpong localhost:18515", "give the port with -p"),
+        ("devinfo -i 0", "from 1 to 255"),
+    ] {
+        assert_fails(&verbs(arguments).output().unwrap(), 2, reason);
+    }
+}
+
+#[test]
+fn every_flag_of_the_c_tool_is_taken_and_an_unknown_device_is_named() {
+    for arguments in [
+        "pingpong -p 0x4853 -d absent -i 1 -s 64K -m 4096 -r 1 -n 5000000000 -l 1 -e -g 0 -c [::1]",
+        "pingpong --port=1 --ib-dev=absent --ib-port=1 --size=1MiB --mtu=256 --rx-depth=1 \
+         --iters=1 --sl=1 --events --gid-idx=0 --chk localhost",
+        "pingpong --loopback -d first -d absent",
+        "devinfo --ib-dev=absent --ib-port=1",
+    ] {
+        assert_fails(&verbs(arguments).output().unwrap(), 1, "no device is named \"absent\"");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
+    let (_, closed) = io::pipe().unwrap();
+    let output = verbs("devinfo -l").stdout(closed).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    let output = verbs("devinfo -l").stdout(full).output().unwrap();
+    assert_fails(&output, 1, "cannot write to standard output");
+}
