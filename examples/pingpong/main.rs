@@ -2,8 +2,8 @@
 //!
 //! Run it with `cargo run --release --example pingpong`.
 
-use rdma_verbs::{Buffer, BufferPool, CompletionQueue, Context, Endpoint, QueuePair};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use rdma_verbs::{Buffer, BufferPool, CompletionQueue, Context, QueuePair};
+use std::sync::mpsc::channel;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,13 +14,18 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 fn main() -> Result<()> {
     let context = Context::open_default()?;
+    let (mut client, server) = (Connection::new(&context)?, Connection::new(&context)?);
+
     // The channels stand for any way to reach the peer, such as a TCP socket.
     let ((to_server, from_client), (to_client, from_server)) = (channel(), channel());
-    let server = thread::spawn({
-        let context = context.clone();
-        move || echo(Connection::open(&context, to_client, from_client)?)
+    let server = thread::spawn(move || {
+        // Connecting before answering makes the server ready for the client's first message.
+        server.qp.connect(&from_client.recv()?)?;
+        to_client.send(server.qp.endpoint()?)?;
+        echo(server)
     });
-    let mut client = Connection::open(&context, to_server, from_server)?;
+    to_server.send(client.qp.endpoint()?)?;
+    client.qp.connect(&from_server.recv()?)?;
 
     let start = Instant::now();
     for round in 0..ROUND_TRIPS {
@@ -58,7 +63,7 @@ struct Connection {
 }
 
 impl Connection {
-    fn open(context: &Context, to: Sender<Endpoint>, from: Receiver<Endpoint>) -> Result<Self> {
+    fn new(context: &Context) -> Result<Self> {
         let pd = context.alloc_pd()?;
         let (sent, received) = (context.create_cq(1)?, context.create_cq(1)?);
         let mut qp = pd.rc_queue_pair(&sent).recv_cq(&received).depth(1).build()?;
@@ -66,8 +71,6 @@ impl Connection {
 
         // A message needs a receive that is already waiting for it.
         qp.post_recv(pool.take()?, 0)?;
-        to.send(qp.endpoint()?)?;
-        qp.connect(&from.recv()?)?;
         Ok(Self { qp, sent, received, pool })
     }
 
