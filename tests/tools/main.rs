@@ -1,0 +1,17 @@
+//! Runs the `verbs` program and the examples, beside and against rdma-core's tools.
+
+mod devinfo;
+mod examples;
+mod failures;
+mod impostor;
+mod pingpong;
+mod programs;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = rdma_verbs_tests::Suite::default();
+    devinfo::add(&mut suite);
+    examples::add(&mut suite);
+    failures::add(&mut suite);
+    pingpong::add(&mut suite);
+    suite.run()
+}
