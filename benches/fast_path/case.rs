@@ -6,30 +6,36 @@ use std::ffi::c_void;
 use anyhow::{Context, Result, ensure};
 
 use crate::ring::Watch;
-use crate::side::{BATCH, MESSAGE_BYTES, Routine, Side, Step, Tally};
+use crate::side::{BATCH, CYCLES, MESSAGE_BYTES, Routine, Side, Step, Tally};
 
-/// A round posts `messages` receives and as many sends, waits for them, and polls `polls` times.
 pub struct Case {
     pub name: &'static str,
-    /// What the cost of a round's measured steps is divided by.
+    /// What the cost of a round's measured step is divided by.
     pub operations: u32,
-    measured: &'static [Step],
-    messages: usize,
-    polls: usize,
+    measured: Step,
+    /// Each step with its number of turns. A poll or a cycle first waits for all that is in flight.
+    round: &'static [(Step, usize)],
+    /// The limit of a poll that has one.
+    wanted: usize,
 }
 
+const EMPTY_POLLS: usize = 1024;
+
 pub const CASES: [Case; 6] = {
-    use Step::{Poll, PostBatch, PostRecv, PostSend};
-    const fn case(name: &'static str, measured: &'static [Step]) -> Case {
-        Case { name, operations: BATCH as u32, measured, messages: BATCH, polls: 1 }
+    use Step::{Cycle, Poll, PostBatch, PostRecv, PostSend};
+    const fn case(name: &'static str, measured: Step, round: &'static [(Step, usize)]) -> Case {
+        Case { name, operations: BATCH as u32, measured, round, wanted: 2 * BATCH }
     }
+    let singly = &[(PostRecv, BATCH), (PostSend, BATCH), (Poll, 1)];
+    let half = &[(PostRecv, BATCH / 2), (PostSend, BATCH / 2), (Poll, 1)];
+    let cycles = &[(PostRecv, CYCLES), (PostSend, CYCLES), (Cycle, CYCLES), (Poll, CYCLES)];
     [
-        case("post_recv", &[PostRecv]),
-        case("post_send", &[PostSend]),
-        case("post_send_batched", &[PostBatch]),
-        Case { operations: 1024, messages: 0, polls: 1024, ..case("empty_poll", &[Poll]) },
-        Case { messages: BATCH / 2, ..case("poll_per_completion", &[Poll]) },
-        Case { operations: 1, messages: 1, ..case("cycle", &[PostRecv, PostSend, Poll]) },
+        case("post_recv", PostRecv, singly),
+        case("post_send", PostSend, singly),
+        case("post_send_batched", PostBatch, &[(PostRecv, BATCH), (PostBatch, 1), (Poll, 1)]),
+        Case { operations: EMPTY_POLLS as u32, ..case("empty_poll", Poll, &[(Poll, EMPTY_POLLS)]) },
+        Case { wanted: BATCH, ..case("poll_per_completion", Poll, half) },
+        Case { operations: CYCLES as u32, wanted: 2, ..case("cycle", Cycle, cycles) },
     ]
 };
 
@@ -62,40 +68,43 @@ impl Contender {
         Ok(Self { name: name.to_owned(), side: Box::new(side), completions, stamp: 0 })
     }
 
-    /// Runs one round and checks what came of it. `measure` runs each measured step; its second
+    /// Runs one round and checks what came of it. `measure` runs the measured step; its second
     /// argument is the same call with nothing in the loop.
     pub fn round(&mut self, case: &Case, mut measure: impl FnMut(Call, Call)) -> Result<()> {
-        let Case { name, measured, messages, polls, .. } = *case;
+        let what = || format!("{} of {}", case.name, self.name);
         self.stamp = self.stamp % u8::MAX + 1;
-        self.side.prepare(self.stamp, 2 * messages);
+        self.side.prepare(self.stamp, case.wanted);
 
         let (routines, state) = self.side.routines();
-        let mut run = |step: Step, times| {
+        let (mut messages, mut in_flight) = (0, 0);
+        for &(step, times) in case.round {
+            if matches!(step, Step::Poll | Step::Cycle) {
+                // SAFETY: the side keeps its completion queue.
+                unsafe { self.completions.wait_for(2 * in_flight) }.with_context(what)?;
+                in_flight = 0;
+            }
             let call = |step: Step| Call { routine: routines[step as usize], state, times };
-            if measured.contains(&step) {
+            if step == case.measured {
                 measure(call(step), call(Step::Idle));
             } else {
                 call(step).run();
             }
-        };
-        run(Step::PostRecv, messages);
-        if measured.contains(&Step::PostBatch) {
-            run(Step::PostBatch, 1);
-        } else {
-            run(Step::PostSend, messages);
+            let sent = match step {
+                Step::PostSend | Step::Cycle => times,
+                Step::PostBatch => times * BATCH,
+                _ => 0,
+            };
+            messages += sent;
+            in_flight += sent;
         }
-        // SAFETY: the side keeps its completion queue.
-        unsafe { self.completions.wait_for(2 * messages) }
-            .with_context(|| format!("{name} of {}", self.name))?;
-        run(Step::Poll, polls);
 
         let tally = Tally {
-            completions: 2 * messages as u64,
+            completions: 2 * messages as u32,
             ids: 2 * (0..messages as u64).sum::<u64>(),
-            bytes: (2 * messages * MESSAGE_BYTES) as u64,
+            bytes: (2 * messages * MESSAGE_BYTES) as u32,
         };
         let (found, expected) = (self.side.outcome(self.stamp), (tally, messages));
-        ensure!(found == expected, "{name} of {} gave {found:?}, not {expected:?}", self.name);
+        ensure!(found == expected, "{} gave {found:?}, not {expected:?}", what());
         Ok(())
     }
 }

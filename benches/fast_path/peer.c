@@ -9,10 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCH = 16, MESSAGE_BYTES = 64, PORT = 1, IPV4_GID = 1 };
+enum { BATCH = 16, CYCLES = BATCH / 2, MESSAGE_BYTES = 64, PORT = 1, IPV4_GID = 1 };
 
 struct tally {
-	uint64_t completions, ids, bytes;
+	uint32_t completions;
+	uint64_t ids;
+	uint32_t bytes;
 };
 
 struct state {
@@ -116,12 +118,19 @@ INLINE void poll_once(struct state *s, size_t id)
 	}
 }
 
-/* The same loop as `routine` in side.rs. */
+INLINE void cycle(struct state *s, size_t id)
+{
+	poll_once(s, id);
+	post_recv(s, CYCLES + id);
+	post_send(s, CYCLES + id);
+}
+
+/* The loop of `routine` in side.rs. gcc -O2 unrolls nothing, so the counter is left alone. */
 #define ROUTINE(step)                                                                              \
 	static void step##_routine(struct state *s, size_t left)                                   \
 	{                                                                                          \
 		while (left != 0) {                                                                \
-			asm volatile("" : "+r"(s), "+r"(left) : : "memory");                       \
+			asm volatile("" : : : "memory");                                           \
 			step(s, --left);                                                           \
 		}                                                                                  \
 	}
@@ -131,6 +140,7 @@ ROUTINE(post_recv)
 ROUTINE(post_send)
 ROUTINE(post_batch)
 ROUTINE(poll_once)
+ROUTINE(cycle)
 
 static struct ibv_context *open_device(const char *name)
 {
@@ -247,12 +257,12 @@ static struct state *open_state(const char *device)
 	return s;
 }
 
-static void prepare(struct state *s, uint8_t stamp, size_t completions)
+static void prepare(struct state *s, uint8_t stamp, size_t wanted)
 {
 	memset(s->memory.sources, stamp, sizeof(s->memory.sources));
 	memset(s->memory.sinks, 0, sizeof(s->memory.sinks));
 	s->tally = (struct tally){ 0 };
-	s->wanted = completions > 0 ? completions : 1;
+	s->wanted = wanted;
 }
 
 static size_t outcome(struct state *s, uint8_t stamp, struct tally *tally)
@@ -268,13 +278,13 @@ static size_t outcome(struct state *s, uint8_t stamp, struct tally *tally)
 }
 
 const struct peer {
-	void (*routines[5])(struct state *, size_t);
+	void (*routines[6])(struct state *, size_t);
 	struct state *(*open)(const char *);
 	void (*prepare)(struct state *, uint8_t, size_t);
 	size_t (*outcome)(struct state *, uint8_t, struct tally *);
 } peer = {
 	{ idle_routine, post_recv_routine, post_send_routine, post_batch_routine,
-	  poll_once_routine },
+	  poll_once_routine, cycle_routine },
 	open_state,
 	prepare,
 	outcome,

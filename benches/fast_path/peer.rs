@@ -15,7 +15,7 @@ use crate::side::{DEVICE, Routines, Side, Tally};
 struct Interface {
     routines: Routines,
     open: unsafe extern "C" fn(device: *const c_char) -> *mut c_void,
-    prepare: unsafe extern "C" fn(state: *mut c_void, stamp: u8, completions: usize),
+    prepare: unsafe extern "C" fn(state: *mut c_void, stamp: u8, wanted: usize),
     outcome: unsafe extern "C" fn(state: *mut c_void, stamp: u8, tally: &mut Tally) -> usize,
 }
 
@@ -42,9 +42,9 @@ impl Side for Peer {
         (self.interface.routines, self.state)
     }
 
-    fn prepare(&mut self, stamp: u8, completions: usize) {
+    fn prepare(&mut self, stamp: u8, wanted: usize) {
         // SAFETY: the state came from this library's `open`.
-        unsafe { (self.interface.prepare)(self.state, stamp, completions) }
+        unsafe { (self.interface.prepare)(self.state, stamp, wanted) }
     }
 
     fn outcome(&mut self, stamp: u8) -> (Tally, usize) {

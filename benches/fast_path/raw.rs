@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::{array, ptr};
 
 use anyhow::Result;
-use rdma_verbs::raw::{CompletionQueue, QueuePair, SendRequest, Sge};
+use rdma_verbs::raw::{CompletionQueue, QueuePair, SendRequest, Sge, WorkCompletion};
 use rdma_verbs::{Buffer, Context, QueueLimits};
 
 use crate::side::{BATCH, DEVICE, MESSAGE_BYTES, Routines, Side, Steps, Tally};
@@ -15,6 +15,7 @@ pub struct Raw {
     cq: CompletionQueue,
     sources: [[Sge; 1]; BATCH],
     sinks: [[Sge; 1]; BATCH],
+    wanted: usize,
     tally: Tally,
     /// The sources, then the sinks. They outlive `qp`, and are touched only between rounds.
     buffers: Vec<Buffer>,
@@ -38,22 +39,22 @@ impl Raw {
         }
         let pieces = |first: usize| array::from_fn(|index| [buffers[first + index].sge()]);
         let (sources, sinks) = (pieces(0), pieces(BATCH));
-        Ok(Self { qp, cq, sources, sinks, tally: Tally::default(), buffers })
+        Ok(Self { qp, cq, sources, sinks, wanted: 0, tally: Tally::default(), buffers })
     }
 }
 
 impl Steps for Raw {
     #[inline(always)]
     fn post_recv(&mut self, id: usize) {
-        // SAFETY: see `buffers`.
-        unsafe { self.qp.post_recv(id as u64, &self.sinks[id % BATCH]) }.expect("post_recv");
+        // SAFETY: see `buffers`. Ids are below `BATCH`; the peer does not check them either.
+        unsafe { self.qp.post_recv(id as u64, self.sinks.get_unchecked(id)) }.expect("post_recv");
     }
 
     #[inline(always)]
     fn post_send(&mut self, id: usize) {
-        let request = SendRequest::send(id as u64, &self.sources[id % BATCH]);
-        // SAFETY: see `buffers`.
-        unsafe { self.qp.post_send(request) }.expect("post_send");
+        // SAFETY: as in `post_recv`.
+        unsafe { self.qp.post_send(SendRequest::send(id as u64, self.sources.get_unchecked(id))) }
+            .expect("post_send");
     }
 
     #[inline(always)]
@@ -67,10 +68,19 @@ impl Steps for Raw {
 
     #[inline(always)]
     fn poll(&mut self) {
-        for completion in self.cq.poll() {
-            let success = completion.result().expect("completion");
-            self.tally.add(completion.id(), success.byte_len.into());
-        }
+        consume(self.cq.poll(), &mut self.tally);
+    }
+
+    #[inline(always)]
+    fn poll_wanted(&mut self) {
+        consume(self.cq.poll().take(self.wanted), &mut self.tally);
+    }
+}
+
+#[inline(always)]
+fn consume(completions: impl Iterator<Item = WorkCompletion>, tally: &mut Tally) {
+    for completion in completions {
+        tally.add(completion.id(), completion.result().expect("completion").byte_len);
     }
 }
 
@@ -79,11 +89,11 @@ impl Side for Raw {
         (Self::ROUTINES, ptr::from_mut(self).cast())
     }
 
-    fn prepare(&mut self, stamp: u8, _: usize) {
+    fn prepare(&mut self, stamp: u8, wanted: usize) {
         for (index, buffer) in self.buffers.iter_mut().enumerate() {
             buffer.fill(if index < BATCH { stamp } else { 0 });
         }
-        self.tally = Tally::default();
+        (self.wanted, self.tally) = (wanted, Tally::default());
     }
 
     fn outcome(&mut self, stamp: u8) -> (Tally, usize) {

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::{iter, ptr};
 
 use anyhow::Result;
-use rdma_verbs::{Buffer, BufferPool, CompletionQueue, Context, QueuePair};
+use rdma_verbs::{Buffer, BufferPool, Completion, CompletionQueue, Context, QueuePair};
 
 use crate::side::{BATCH, DEVICE, MESSAGE_BYTES, Routines, Side, Steps, Tally};
 
@@ -14,6 +14,7 @@ pub struct Safe {
     cq: CompletionQueue,
     sources: BufferPool,
     sinks: BufferPool,
+    wanted: usize,
     tally: Tally,
 }
 
@@ -25,7 +26,7 @@ impl Safe {
         let qp = pd.rc_queue_pair(&cq).depth(BATCH as u32).build()?;
         qp.connect(&qp.endpoint()?)?;
         let pool = || pd.buffer_pool(BATCH, MESSAGE_BYTES);
-        Ok(Self { qp, cq, sources: pool()?, sinks: pool()?, tally: Tally::default() })
+        Ok(Self { qp, cq, sources: pool()?, sinks: pool()?, wanted: 0, tally: Tally::default() })
     }
 }
 
@@ -66,10 +67,19 @@ impl Steps for Safe {
 
     #[inline(always)]
     fn poll(&mut self) {
-        for completion in self.cq.poll() {
-            let bytes = completion.result().expect("completion");
-            self.tally.add(completion.tag(), bytes as u64);
-        }
+        consume(self.cq.poll(), &mut self.tally);
+    }
+
+    #[inline(always)]
+    fn poll_wanted(&mut self) {
+        consume(self.cq.poll().take(self.wanted), &mut self.tally);
+    }
+}
+
+#[inline(always)]
+fn consume(completions: impl Iterator<Item = Completion>, tally: &mut Tally) {
+    for completion in completions {
+        tally.add(completion.tag(), completion.result().expect("completion") as u32);
     }
 }
 
@@ -78,10 +88,10 @@ impl Side for Safe {
         (Self::ROUTINES, ptr::from_mut(self).cast())
     }
 
-    fn prepare(&mut self, stamp: u8, _: usize) {
+    fn prepare(&mut self, stamp: u8, wanted: usize) {
         all(&mut self.sources).iter_mut().for_each(|source| source.fill(stamp));
         all(&mut self.sinks).iter_mut().for_each(|sink| sink.fill(0));
-        self.tally = Tally::default();
+        (self.wanted, self.tally) = (wanted, Tally::default());
     }
 
     fn outcome(&mut self, stamp: u8) -> (Tally, usize) {

@@ -7,10 +7,12 @@ use std::ffi::c_void;
 pub const DEVICE: &str = "rxe0";
 /// The depth of both work queues, and the number of buffers in each direction.
 pub const BATCH: usize = 16;
+/// The cycles in a round. As many messages go before them, to give them their completions.
+pub const CYCLES: usize = BATCH / 2;
 pub const MESSAGE_BYTES: usize = 64;
 
-/// Does one thing `times` times, on a side's state. A refusal or a failure ends the process.
-pub type Routine = unsafe extern "C" fn(state: *mut c_void, times: usize);
+/// Does one thing `times` times, on a side's state. A refusal or a failure ends the run.
+pub type Routine = unsafe extern "C-unwind" fn(state: *mut c_void, times: usize);
 
 /// A side has one routine for each of these, in this order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,22 +27,24 @@ pub enum Step {
     PostBatch,
     /// One poll, that checks the status of each completion and adds it to the [`Tally`].
     Poll,
+    /// A poll for two completions, a receive and a send. The ids start at [`CYCLES`].
+    Cycle,
 }
 
-pub type Routines = [Routine; 5];
+pub type Routines = [Routine; 6];
 
-/// Sums over the completions that were polled.
+/// Sums over the completions that were polled. Mixed widths keep compilers from vectorising them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Tally {
-    pub completions: u64,
+    pub completions: u32,
     pub ids: u64,
-    pub bytes: u64,
+    pub bytes: u32,
 }
 
 impl Tally {
     #[inline(always)]
-    pub fn add(&mut self, id: u64, bytes: u64) {
+    pub fn add(&mut self, id: u64, bytes: u32) {
         self.completions += 1;
         self.ids += id;
         self.bytes += bytes;
@@ -53,8 +57,8 @@ pub trait Side {
     fn routines(&mut self) -> (Routines, *mut c_void);
 
     /// Fills every send buffer with `stamp`, clears every receive buffer, and clears the tally.
-    /// The next poll will find `completions`.
-    fn prepare(&mut self, stamp: u8, completions: usize);
+    /// A poll that has a limit will ask for `wanted` completions.
+    fn prepare(&mut self, stamp: u8, wanted: usize);
 
     /// The tally, and the number of receive buffers that are full of `stamp`.
     fn outcome(&mut self, stamp: u8) -> (Tally, usize);
@@ -68,25 +72,27 @@ pub trait Steps: Sized {
         routine::<Self, { Step::PostSend as u8 }>,
         routine::<Self, { Step::PostBatch as u8 }>,
         routine::<Self, { Step::Poll as u8 }>,
+        routine::<Self, { Step::Cycle as u8 }>,
     ];
 
     fn post_recv(&mut self, id: usize);
     fn post_send(&mut self, id: usize);
     fn post_batch(&mut self);
     fn poll(&mut self);
+    fn poll_wanted(&mut self);
 }
 
-/// Each turn hides the state and the counter from the compiler, so it can neither carry a load or
-/// a check from one turn to the next nor unroll the loop.
+/// Each turn tells the compiler that all memory and the counter have changed, so it can neither
+/// carry a load or a check from one turn to the next nor unroll the loop.
 ///
 /// # Safety
 ///
 /// `state` points to an `S` that nothing else is using.
-unsafe extern "C" fn routine<S: Steps, const STEP: u8>(mut state: *mut c_void, mut left: usize) {
+unsafe extern "C-unwind" fn routine<S: Steps, const STEP: u8>(state: *mut c_void, mut left: usize) {
     while left != 0 {
         // SAFETY: the assembly is empty, and the caller vouches for the state.
         let side = unsafe {
-            asm!("/* {} {} */", inout(reg) state, inout(reg) left, options(nostack));
+            asm!("/* {} */", inout(reg) left, options(nostack));
             &mut *state.cast::<S>()
         };
         left -= 1;
@@ -95,6 +101,11 @@ unsafe extern "C" fn routine<S: Steps, const STEP: u8>(mut state: *mut c_void, m
             _ if STEP == Step::PostSend as u8 => side.post_send(left),
             _ if STEP == Step::PostBatch as u8 => side.post_batch(),
             _ if STEP == Step::Poll as u8 => side.poll(),
+            _ if STEP == Step::Cycle as u8 => {
+                side.poll_wanted();
+                side.post_recv(CYCLES + left);
+                side.post_send(CYCLES + left);
+            }
             _ => {}
         }
     }
