@@ -1,3 +1,5 @@
+use super::QUIET;
+use crate::gate::Gate;
 use crate::wait::Deadline;
 use crate::{Context, Result, contract};
 use std::fmt;
@@ -14,6 +16,7 @@ pub struct CompletionChannel(Arc<Inner>);
 
 struct Inner {
     provider: Box<dyn contract::CompletionChannel>,
+    gate: Gate,
     context: Context,
 }
 
@@ -22,7 +25,8 @@ impl CompletionChannel {
     #[doc(alias = "ibv_create_comp_channel")]
     pub fn create(context: &Context) -> Result<Self> {
         let provider = context.provider().create_channel()?;
-        Ok(Self(Arc::new(Inner { provider, context: context.clone() })))
+        let gate = context.gate(QUIET)?;
+        Ok(Self(Arc::new(Inner { provider, gate, context: context.clone() })))
     }
 
     /// The device that it belongs to.
@@ -38,6 +42,7 @@ impl CompletionChannel {
     /// Waits for an event, and gives its queue's token. `None` means that the timeout passed.
     #[doc(alias = "ibv_get_cq_event", alias = "ibv_ack_cq_events")]
     pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<u64>> {
+        self.0.gate.check_process("get_cq_event")?;
         let deadline = Deadline::after(timeout.into());
         while deadline.until_readable("get_cq_event", [self.as_fd()])?.is_some() {
             if let Some(token) = self.try_event()? {
