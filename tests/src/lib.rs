@@ -10,7 +10,18 @@
 //! }
 //! ```
 
+mod bytes;
+mod checks;
+mod end;
+mod process;
 mod suite;
 
 pub use anyhow::Result;
-pub use suite::{Case, Suite};
+pub use bytes::{FILLER, Guarded, assert_bytes, buffer_of, pattern};
+pub use checks::{
+    assert_enters_error_state, assert_error, assert_mentions, next_completion, refusal,
+    take_completions,
+};
+pub use end::{End, Op, PATIENCE, QUIET, Raw, Report, Safe, Setup, connect, exchange};
+pub use process::{Resources, drop_privileges, in_forked_child};
+pub use suite::{Case, Suite, case_name};

@@ -25,6 +25,9 @@ const CHILD: &str = "RDMA_VERBS_TEST_CASE";
 /// After this long a case is killed.
 pub(crate) const CASE_SECONDS: u32 = 120;
 
+/// Exists only inside the guest of `cargo xtask guest`.
+const GUEST_MARK: &str = "/run/guest/supervise.sh";
+
 /// Shared by ordinary cases, and held exclusively by those that run [alone](Case::alone).
 static MACHINE: RwLock<()> = RwLock::new(());
 
@@ -40,6 +43,7 @@ pub struct Case {
     body: Body,
     only: Option<Provider>,
     needs: Features,
+    in_guest: bool,
     alone: bool,
 }
 
@@ -53,6 +57,12 @@ impl Case {
     /// Reports it as ignored on a device that lacks one of these features.
     pub fn needs(&mut self, features: Features) -> &mut Self {
         self.needs |= features;
+        self
+    }
+
+    /// Reports it as ignored outside the guest, because it needs root or the guest's own network.
+    pub fn in_guest(&mut self) -> &mut Self {
+        self.in_guest = true;
         self
     }
 
@@ -71,7 +81,14 @@ impl Suite {
         body: impl Fn(&Device) -> Result<()> + 'static,
     ) -> &mut Case {
         let (name, body) = (name.into(), Box::new(body));
-        self.0.push_mut(Case { name, body, only: None, needs: Features::empty(), alone: false })
+        self.0.push_mut(Case {
+            name,
+            body,
+            only: None,
+            needs: Features::empty(),
+            in_guest: false,
+            alone: false,
+        })
     }
 
     /// Runs the cases that the command line selects.
@@ -105,6 +122,7 @@ impl Suite {
     fn run_children(&self) -> Result<ExitCode> {
         let arguments = Arguments::from_args();
         let required = required_providers()?;
+        let in_guest = fs::exists(GUEST_MARK)?;
         let mut trials = Vec::new();
         for &provider in PROVIDERS {
             let device = device_of(provider)?;
@@ -115,7 +133,8 @@ impl Suite {
             for (name, case) in self.cases_of(provider) {
                 let (alone, show) = (case.alone, arguments.nocapture);
                 let trial = Trial::test(name.clone(), move || Ok(run_child(&name, alone, show)?));
-                trials.push(trial.with_ignored_flag(absent || !features.contains(case.needs)));
+                let unfit = !features.contains(case.needs) || (case.in_guest && !in_guest);
+                trials.push(trial.with_ignored_flag(absent || unfit));
             }
         }
         Ok(libtest_mimic::run(&arguments, trials).exit_code())
@@ -156,4 +175,29 @@ fn run_child(name: &str, alone: bool, show_output: bool) -> Result<()> {
     ensure!(status.signal() != Some(libc::SIGALRM), "{output}killed after {CASE_SECONDS} s");
     ensure!(status.success(), "{output}{status}");
     Ok(())
+}
+
+/// Adds functions as cases named `MODULE/FUNCTION`, each with any calls on its [`Case`].
+#[macro_export]
+macro_rules! cases {
+    ($suite:ident: $($case:ident $(.$option:ident($($value:expr)?))*),* $(,)?) => {$(
+        $suite.case($crate::case_name(module_path!(), stringify!($case)), $case)
+            $(.$option($($value)?))*;
+    )*};
+}
+
+/// Like [`cases!`] for functions that are generic over an [`End`](crate::End), once for each level.
+#[macro_export]
+macro_rules! cases_at_both_levels {
+    ($suite:ident: $($case:ident $(.$option:ident($($value:expr)?))*),* $(,)?) => {$(
+        let name = $crate::case_name(module_path!(), stringify!($case));
+        $suite.case(format!("{name}/raw"), $case::<$crate::Raw>)$(.$option($($value)?))*;
+        $suite.case(format!("{name}/safe"), $case::<$crate::Safe>)$(.$option($($value)?))*;
+    )*};
+}
+
+#[doc(hidden)]
+pub fn case_name(module_path: &str, function: &str) -> String {
+    let topic = module_path.rsplit_once("::").map_or(module_path, |(_, topic)| topic);
+    format!("{topic}/{function}")
 }

@@ -1,0 +1,76 @@
+//! What a case does to, and learns about, its own process.
+#![allow(unsafe_code)]
+
+use crate::Result;
+use crate::suite::CASE_SECONDS;
+use anyhow::{Context, ensure};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Uid, alarm, fork, setuid};
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+const NOBODY: Uid = Uid::from_raw(65534);
+
+/// What the process holds of the things that the library could leak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resources {
+    /// Open descriptors.
+    pub descriptors: usize,
+    /// Mappings.
+    pub mappings: usize,
+    /// Their total length, without the heap and the stack. Neighbours merge, so the count alone
+    /// would hide a leak.
+    pub mapped_bytes: u64,
+    /// Memory that devices have pinned.
+    pub pinned_kib: u64,
+}
+
+impl Resources {
+    /// Counts them.
+    pub fn now() -> Result<Self> {
+        let maps = fs::read_to_string("/proc/self/maps")?;
+        let length = |line: &str| {
+            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+            Some(u64::from_str_radix(end, 16).ok()? - u64::from_str_radix(start, 16).ok()?)
+        };
+        let lines =
+            maps.lines().filter(|line| !line.ends_with("[heap]") && !line.ends_with("[stack]"));
+        let lengths = lines.map(length).collect::<Option<Vec<_>>>().context("malformed maps")?;
+        let status = fs::read_to_string("/proc/self/status")?;
+        let pinned =
+            status.lines().find_map(|line| line.strip_prefix("VmPin:")?.strip_suffix("kB"));
+        Ok(Self {
+            descriptors: fs::read_dir("/proc/self/fd")?.count(),
+            mappings: lengths.len(),
+            mapped_bytes: lengths.iter().sum(),
+            pinned_kib: pinned.context("no VmPin")?.trim().parse()?,
+        })
+    }
+}
+
+/// Stops being root, if the process is.
+pub fn drop_privileges() -> Result<()> {
+    if Uid::effective().is_root() {
+        setuid(NOBODY)?;
+    }
+    Ok(())
+}
+
+/// Runs `body` in a forked child, on the child's copy of `inherited`, and gives the parent's back.
+pub fn in_forked_child<T>(inherited: T, body: impl FnOnce(T) -> Result<()>) -> Result<T> {
+    // SAFETY: a case runs on the main thread of its own process, and starts no thread before it
+    // forks. Any thread of the library's must be safe to fork beside, which is what is tested.
+    match unsafe { fork() }? {
+        ForkResult::Parent { child } => {
+            let status = waitpid(child, None)?;
+            ensure!(status == WaitStatus::Exited(child, 0), "the forked child failed: {status:?}");
+            Ok(inherited)
+        }
+        ForkResult::Child => {
+            alarm::set(CASE_SECONDS);
+            let outcome = catch_unwind(AssertUnwindSafe(|| body(inherited).expect("in the child")));
+            // SAFETY: it ends the process without running the parent's destructors.
+            unsafe { libc::_exit(outcome.is_err().into()) }
+        }
+    }
+}
