@@ -1,0 +1,7 @@
+use rdma_verbs::Region;
+
+pub fn misuse(region: &Region) -> &[u8] {
+    region
+}
+
+fn main() {}
