@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering;
 /// rxe's completion queue.
 pub struct Poller {
     ring: Ring,
-    next: u32,
+    next: usize,
     /// The kernel's index at the last refresh.
-    produced: u32,
+    produced: usize,
 }
 
 impl Poller {
@@ -24,7 +24,7 @@ impl Poller {
 unsafe impl CompletionRing for Poller {
     #[inline(always)]
     fn refresh(&mut self) {
-        self.produced = self.ring.producer().load(Ordering::Acquire);
+        self.produced = self.ring.producer().load(Ordering::Acquire) as usize;
     }
 
     #[inline(always)]
@@ -49,7 +49,9 @@ unsafe impl CompletionRing for Poller {
     // Published for each entry: a program may repost before it takes the next one.
     #[inline(always)]
     fn advance(&mut self) {
-        self.next = self.ring.after(self.next);
-        self.ring.consumer().store(self.next, Ordering::Release);
+        let after = self.ring.after(self.next);
+        self.ring.consumer().store(after as u32, Ordering::Release);
+        // Stored last, as the compiler would load it again after any write to the ring.
+        self.next = after;
     }
 }

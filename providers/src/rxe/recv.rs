@@ -27,12 +27,11 @@ impl RecvRing for RecvQueue {
 
     #[inline(always)]
     unsafe fn stage(&mut self, id: u64, length: u32, pieces: impl Iterator<Item = Sge>) {
-        let wqe = self.producer.claim::<RecvWqe>();
         // SAFETY: the queue has room, so the slot is ours, and the piece limit is what it holds.
-        unsafe {
+        self.producer.claim(|wqe: *mut RecvWqe| unsafe {
             (*wqe).wr_id = id;
             write_pieces(&raw mut (*wqe).dma, length, pieces);
-        }
+        });
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub(super) struct Ring {
     header: *mut QueueHeader,
-    mask: u32,
+    mask: usize,
     slot_size: usize,
     _mapping: MmapRaw,
 }
@@ -40,12 +40,12 @@ impl Ring {
         if slot_size < 64 || !slots.is_power_of_two() || slots > (room / slot_size) as u64 {
             return Err(malformed());
         }
-        Ok(Self { header, mask, slot_size, _mapping: mapping })
+        Ok(Self { header, mask: mask as usize, slot_size, _mapping: mapping })
     }
 
     /// The entries that it holds at once. One slot always stays empty.
     pub(super) fn capacity(&self) -> u32 {
-        self.mask
+        self.mask as u32
     }
 
     /// The bytes of a slot that follow a head of type `Head`.
@@ -55,14 +55,14 @@ impl Ring {
 
     /// The index after `index`. The kernel compares indices unmasked, so they are kept masked.
     #[inline(always)]
-    pub(super) fn after(&self, index: u32) -> u32 {
+    pub(super) fn after(&self, index: usize) -> usize {
         index.wrapping_add(1) & self.mask
     }
 
     /// The slot at an index that is 0 or came from [`Self::after`].
     #[inline(always)]
-    pub(super) fn slot<T>(&self, index: u32) -> *mut T {
-        self.header.wrapping_add(1).wrapping_byte_add(index as usize * self.slot_size).cast()
+    pub(super) fn slot<T>(&self, index: usize) -> *mut T {
+        self.header.wrapping_add(1).wrapping_byte_add(index * self.slot_size).cast()
     }
 
     #[inline(always)]
@@ -81,9 +81,9 @@ impl Ring {
 /// The end of a ring that fills slots for the kernel.
 pub(super) struct Producer {
     pub(super) ring: Ring,
-    next: u32,
+    next: usize,
     /// The kernel's index when last read. It is read again only when the ring looks full.
-    consumed: u32,
+    consumed: usize,
 }
 
 impl Producer {
@@ -96,23 +96,24 @@ impl Producer {
         let after = self.ring.after(self.next);
         if after == self.consumed {
             std::hint::cold_path();
-            self.consumed = self.ring.consumer().load(Ordering::Acquire);
+            self.consumed = self.ring.consumer().load(Ordering::Acquire) as usize;
             return after != self.consumed;
         }
         true
     }
 
-    /// Takes the next slot, which is ours to write if the ring has room.
+    /// Claims the next slot for `write`. It is ours to write if the ring has room.
     #[inline(always)]
-    pub(super) fn claim<T>(&mut self) -> *mut T {
-        let slot = self.ring.slot(self.next);
-        self.next = self.ring.after(self.next);
-        slot
+    pub(super) fn claim<T>(&mut self, write: impl FnOnce(*mut T)) {
+        let after = self.ring.after(self.next);
+        write(self.ring.slot(self.next));
+        // Stored last, as the compiler would load it again after any write to the ring.
+        self.next = after;
     }
 
     #[inline(always)]
     pub(super) fn publish(&self) {
-        self.ring.producer().store(self.next, Ordering::Release);
+        self.ring.producer().store(self.next as u32, Ordering::Release);
     }
 }
 

@@ -45,20 +45,22 @@ impl SendRing for SendQueue {
     // but it is zero in a new or reset ring, and the kernel clears it when it completes a request.
     #[inline(always)]
     unsafe fn stage(&mut self, header: SendHeader, length: u32, pieces: impl Iterator<Item = Sge>) {
-        let wqe = self.producer.claim::<SendWqe>();
         // SAFETY: the queue has room, so the slot is ours, and both limits are what it holds.
-        unsafe {
-            (*wqe).wr.wr_id = header.id;
-            (*wqe).wr.opcode = write_operands(wqe, header.operation);
-            (*wqe).wr.send_flags = header.flags.bits();
-            (*wqe).status = 0;
-            (*wqe).state = 0;
-            if header.flags.contains(SendFlags::INLINE) {
-                write_inline(&raw mut (*wqe).dma, length, pieces);
-            } else {
-                write_pieces(&raw mut (*wqe).dma, length, pieces);
-            }
-        }
+        self.producer.claim(
+            #[inline(always)]
+            |wqe: *mut SendWqe| unsafe {
+                (*wqe).wr.wr_id = header.id;
+                (*wqe).wr.opcode = write_operands(wqe, header.operation);
+                (*wqe).wr.send_flags = header.flags.bits();
+                (*wqe).status = 0;
+                (*wqe).state = 0;
+                if header.flags.contains(SendFlags::INLINE) {
+                    write_inline(&raw mut (*wqe).dma, length, pieces);
+                } else {
+                    write_pieces(&raw mut (*wqe).dma, length, pieces);
+                }
+            },
+        );
     }
 
     #[inline(always)]
