@@ -2,7 +2,7 @@ use super::{CompletionChannel, WorkCompletion};
 use crate::contract::{self, CompletionRing, CqRequest};
 use crate::gate::{FORKED, Gate};
 use crate::limits::{at_most, invalid, not_zero};
-use crate::{Context, Result};
+use crate::{Context, Result, Status};
 use rdma_verbs_providers::queues::AnyCompletionRing;
 use std::fmt;
 use std::ops::Deref;
@@ -160,8 +160,15 @@ impl Iterator for Completions<'_> {
     fn next(&mut self) -> Option<WorkCompletion> {
         let ring = self.0.as_mut()?;
         let completion = ring.peek()?;
+        // The caller's own test of the status merges with this one, and a success then loads
+        // nothing that only a failure needs.
+        if completion.status != Status::SUCCESS {
+            std::hint::cold_path();
+            ring.advance();
+            return Some(WorkCompletion(completion));
+        }
         ring.advance();
-        Some(WorkCompletion(completion))
+        Some(WorkCompletion(contract::WorkCompletion { vendor_error: 0, ..completion }))
     }
 }
 
