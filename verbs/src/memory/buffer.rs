@@ -1,6 +1,6 @@
 #![allow(unsafe_code)]
 
-use super::pool::Store;
+use super::pool::{MAX_CAPACITY, Store};
 use super::{Role, Span};
 use crate::domain::DomainId;
 use crate::raw::{LocalKey, Sge};
@@ -125,6 +125,9 @@ impl Buffer {
             Role::Source => header.length,
             Role::Sink => header.capacity,
         };
+        // SAFETY: the pool checked the capacity, which bounds the length. Saying so spares a
+        // receive its own check.
+        unsafe { std::hint::assert_unchecked(length as usize <= MAX_CAPACITY) };
         Span {
             address: header.start.expose_provenance() as u64,
             length: length as usize,

@@ -16,7 +16,7 @@ use std::{fmt, iter};
 const VERB: &str = "buffer_pool";
 const CACHE_LINE: usize = 64;
 /// The longest message of any transport.
-const MAX_CAPACITY: usize = 1 << 31;
+pub(super) const MAX_CAPACITY: usize = 1 << 31;
 /// Stands in the atomic list once the pool has gone.
 const CLOSED: *mut Header = ptr::dangling_mut();
 
