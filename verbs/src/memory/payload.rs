@@ -49,7 +49,7 @@ pub enum Piece {
 /// The memory that a completion hands back.
 #[derive(Debug, Default)]
 #[non_exhaustive]
-#[repr(u8)] // a plain tag is cheaper to write and test than one folded into the `Vec`
+#[repr(usize)] // a plain tag is cheaper to write and test than one folded into the `Vec`
 pub enum Payload {
     /// The request was empty or inline.
     #[default]
@@ -213,6 +213,7 @@ impl Payload {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn set_list_filled(pieces: &mut [Piece], mut length: usize) {
     for piece in pieces {

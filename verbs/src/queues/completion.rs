@@ -1,3 +1,4 @@
+use super::held::Held;
 use crate::{
     Buffer, Error, ErrorKind, Frozen, Opcode, Payload, Piece, QueuePairId, Region, Status,
 };
@@ -11,23 +12,27 @@ pub struct Completion {
     pub(super) queue_pair: QueuePairId,
     pub(super) opcode: Opcode,
     pub(super) outcome: Outcome,
-    pub(super) payload: Payload,
+    pub(super) payload: Held,
 }
 
+/// A struct, as the overlapping fields of an enum would keep it out of registers.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Outcome {
-    Done { length: usize, imm: Option<u32> },
-    Failed { status: Status, confirmed: u32, cause: Option<Cause> },
+pub(super) struct Outcome {
+    status: Status,
+    length: usize,
+    imm: Option<u32>,
+    confirmed: u32,
+    cause: Option<Cause>,
 }
 
 impl Outcome {
     #[inline(always)]
     pub(super) fn done(length: usize, imm: Option<u32>) -> Self {
-        Self::Done { length, imm }
+        Self { status: Status::SUCCESS, length, imm, confirmed: 0, cause: None }
     }
 
     pub(super) fn failed(status: Status, confirmed: u32, cause: Option<Cause>) -> Self {
-        Self::Failed { status, confirmed, cause }
+        Self { status, length: 0, imm: None, confirmed, cause }
     }
 }
 
@@ -39,6 +44,16 @@ pub(super) enum Cause {
 }
 
 impl Completion {
+    /// The same completion, moved field by field. One that a call returns lives on the stack, and
+    /// without this it would take along every completion that shares a variable with it.
+    #[inline(always)]
+    pub(super) fn moved(self) -> Self {
+        let Self { tag, queue_pair, opcode, outcome, payload } = self;
+        let Outcome { status, length, imm, confirmed, cause } = outcome;
+        let outcome = Outcome { status, length, imm, confirmed, cause };
+        Self { tag, queue_pair, opcode, outcome, payload: payload.moved() }
+    }
+
     /// The tag that the request was posted with.
     #[inline(always)]
     pub fn tag(&self) -> u64 {
@@ -60,21 +75,18 @@ impl Completion {
     /// The number of bytes that were moved, or why the operation failed.
     #[inline(always)]
     pub fn result(&self) -> Result<usize, CompletionError> {
-        match self.outcome {
-            Outcome::Done { length, .. } => Ok(length),
-            Outcome::Failed { status, confirmed, cause } => {
-                Err(CompletionError { opcode: self.opcode, status, confirmed, cause })
-            }
+        let Outcome { status, length, confirmed, cause, .. } = self.outcome;
+        if status != Status::SUCCESS {
+            std::hint::cold_path();
+            return Err(CompletionError { opcode: self.opcode, status, confirmed, cause });
         }
+        Ok(length)
     }
 
     /// The immediate data that came with a receive, in host order.
     #[inline(always)]
     pub fn imm(&self) -> Option<u32> {
-        match self.outcome {
-            Outcome::Done { imm, .. } => imm,
-            Outcome::Failed { .. } => None,
-        }
+        self.outcome.imm
     }
 
     /// The bytes of its buffer or frozen memory, and none for any other payload.
@@ -82,7 +94,7 @@ impl Completion {
     /// A buffer that was to be filled is empty after a failure.
     #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
-        match &self.payload {
+        match self.payload() {
             Payload::Buffer(buffer) => buffer,
             Payload::Frozen(frozen) => frozen,
             _ => &[],
@@ -101,7 +113,7 @@ impl Completion {
             let mut word = [0; 8];
             region.read(0, &mut word).ok().map(|()| word)
         };
-        let word = match &self.payload {
+        let word = match self.payload() {
             Payload::Buffer(buffer) => of_buffer(buffer),
             Payload::Region(region) => of_region(region),
             Payload::List(pieces) => pieces.iter().find_map(|piece| match piece {
@@ -123,7 +135,7 @@ impl Completion {
     /// Takes the memory that was posted.
     #[inline(always)]
     pub fn into_payload(self) -> Payload {
-        self.payload
+        self.payload.into_inner()
     }
 }
 
@@ -134,7 +146,12 @@ macro_rules! take_payload {
                 $(#[$doc])*
                 #[inline(always)]
                 pub fn $name(self) -> Option<$memory> {
-                    match self.payload {
+                    // Looking first leaves any other payload to the cheap drop of `Held`.
+                    if !matches!(self.payload(), Payload::$variant(_)) {
+                        std::hint::cold_path();
+                        return None;
+                    }
+                    match self.into_payload() {
                         Payload::$variant(memory) => Some(memory),
                         _ => None,
                     }

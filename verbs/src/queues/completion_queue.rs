@@ -31,6 +31,7 @@ use std::time::Duration;
 pub struct CompletionQueue {
     raw: raw::CompletionQueue,
     /// Closed queue pairs. Their leftovers are cancelled once the ring has been drained.
+    /// The gate is never quiet while there are any.
     closing: Vec<Leftovers>,
     /// An event was asked for and has not been taken yet.
     armed: bool,
@@ -69,11 +70,13 @@ impl CompletionQueue {
     /// The completions that are there now. Those that the iterator does not reach stay queued.
     #[inline(always)]
     pub fn poll(&mut self) -> Completions<'_> {
-        if self.raw.gate.get() != QUIET && !self.attend() {
-            return Completions(None);
-        }
-        self.raw.ring.refresh();
-        Completions(Some(self))
+        let live = if self.raw.gate.get() == QUIET {
+            self.raw.ring.refresh();
+            self.raw.ring.peek().is_some()
+        } else {
+            self.attend()
+        };
+        Completions { queue: self, live }
     }
 
     /// Sleeps until there are completions. There are none only if the timeout has passed.
@@ -167,7 +170,7 @@ impl CompletionQueue {
 
     /// Whether a poll would give a completion.
     fn is_ready(&mut self) -> bool {
-        while self.poll().0.is_some() {
+        while self.poll().live {
             if self.settle() {
                 return true;
             }
@@ -184,10 +187,11 @@ impl CompletionQueue {
         if self.raw.gate.get() == FORKED {
             return false;
         }
-        // The refresh that follows sees every completion of these queue pairs, as they are gone.
         if self.closing.is_empty() {
             self.handle.ledger.collect_closed(&mut self.closing);
         }
+        // This sees every completion of those queue pairs, as they are gone.
+        self.raw.ring.refresh();
         true
     }
 
@@ -206,7 +210,15 @@ impl CompletionQueue {
         !self.closing.is_empty()
     }
 
+    /// Takes in a segment that succeeded.
+    #[cold]
+    #[inline(never)]
+    fn next_after_segment(&mut self, segment: Finished) -> Option<Completion> {
+        segment.end_with(Status::SUCCESS).or_else(|| self.next_unusual())
+    }
+
     /// Failures, segments and cancellations.
+    #[cold]
     #[inline(never)]
     fn next_unusual(&mut self) -> Option<Completion> {
         if !self.settle() {
@@ -259,28 +271,31 @@ impl CompletionQueueHandle {
 
 /// The completions of one [`poll`](CompletionQueue::poll) or [`wait`](CompletionQueue::wait).
 #[must_use = "completions stay queued until they are iterated"]
-pub struct Completions<'a>(Option<&'a mut CompletionQueue>);
+pub struct Completions<'a> {
+    queue: &'a mut CompletionQueue,
+    /// Unset when the poll found nothing, and in a forked child.
+    live: bool,
+}
 
 impl Iterator for Completions<'_> {
     type Item = Completion;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Completion> {
-        let queue = self.0.as_mut()?;
-        match queue.raw.ring.peek() {
-            Some(entry) => {
-                // SAFETY: only the safe level posts to this queue, and this is its oldest completion.
-                let finished = unsafe { Finished::new(entry.id) };
-                if entry.status == Status::SUCCESS && finished.is_single() {
-                    queue.raw.ring.advance();
-                    return Some(finished.succeed(&entry));
+        let queue = self.live.then_some(&mut *self.queue)?;
+        let unusual = match queue.raw.ring.peek() {
+            Some(entry) if entry.status == Status::SUCCESS => {
+                queue.raw.ring.advance();
+                // SAFETY: only the safe level posts to this queue, and this was its oldest completion.
+                match unsafe { Finished::new(entry.id) }.succeed(&entry) {
+                    Ok(completion) => return Some(completion),
+                    Err(segment) => queue.next_after_segment(segment),
                 }
             }
             None if queue.closing.is_empty() => return None,
-            None => {}
-        }
-        std::hint::cold_path();
-        queue.next_unusual()
+            _ => queue.next_unusual(),
+        };
+        Some(unusual?.moved())
     }
 }
 

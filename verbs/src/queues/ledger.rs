@@ -78,11 +78,14 @@ impl Ledger {
         }
     }
 
-    /// Moves word of closed queue pairs into `into`, which is empty.
+    /// Moves word of closed queue pairs into `into`, which is empty. The gate goes quiet only when
+    /// there is none, so a poller that finds it quiet has no leftovers to look at.
     pub(super) fn collect_closed(&self, into: &mut Vec<Leftovers>) {
         if let Some(closed) = self.closed().as_mut() {
             mem::swap(closed, into);
-            self.gate.set(QUIET);
+            if into.is_empty() {
+                self.gate.set(QUIET);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 mod builder;
 mod completion;
 mod completion_queue;
+mod held;
 mod ledger;
 mod measure;
 mod queue_pair;

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::completion::{Cause, Outcome};
+use super::held::Held;
 use super::ledger::Room;
 use crate::contract::WorkCompletion;
 use crate::control::WeakHandle;
@@ -18,14 +19,21 @@ use std::sync::{Arc, OnceLock};
 
 /// A slot's state: [`FREE`], or a request's opcode in the low byte and one of these roles.
 const FREE: u32 = 0;
-/// A request that is an operation by itself.
-const SINGLE: u32 = 1 << 8;
+/// A send or a write.
+const SENDS: u32 = 1 << 8;
 /// A segment that is not the last of its operation. It holds no memory, and its success is implied.
 const MEMBER: u32 = 1 << 9;
 /// The last segment, which holds the memory for all of them.
 const LAST: u32 = 1 << 10;
-/// With `SINGLE`: the device writes the memory.
-const FILLS: u32 = 1 << 11;
+/// A receive.
+const RECEIVES: u32 = 1 << 11;
+/// A read or an atomic.
+const FETCHES: u32 = 1 << 12;
+
+/// The roles whose buffers the device writes.
+const FILLS: u32 = RECEIVES | FETCHES;
+/// The roles of a request that is an operation by itself.
+const SINGLE: u32 = SENDS | FILLS;
 
 #[repr(C, align(64))]
 pub(super) struct Slot {
@@ -175,14 +183,14 @@ impl Vacancy<'_> {
 
     #[inline(always)]
     pub(super) fn fill_recv(self, tag: u64, payload: Payload) {
-        self.occupy(SINGLE | FILLS | u32::from(Opcode::RECV.0), tag, payload);
+        self.occupy(RECEIVES | u32::from(Opcode::RECV.0), tag, payload);
     }
 
     #[inline(always)]
     pub(super) fn fill_send(self, opcode: Opcode, length: u32, tag: u64, payload: Payload) {
-        let fills = if matches!(opcode, Opcode::SEND | Opcode::WRITE) { 0 } else { FILLS };
+        let role = if matches!(opcode, Opcode::SEND | Opcode::WRITE) { SENDS } else { FETCHES };
         self.slot.length.set(length);
-        self.occupy(SINGLE | fills | u32::from(opcode.0), tag, payload);
+        self.occupy(role | u32::from(opcode.0), tag, payload);
     }
 
     /// A segment with more to follow, in the slots after this one and before the same doorbell.
@@ -226,7 +234,8 @@ pub(super) struct Finished {
 impl Finished {
     /// # Safety
     ///
-    /// `id` came from [`Vacancy::id`], and its completion is the oldest on the caller's ring.
+    /// `id` came from [`Vacancy::id`], and its completion is the oldest on the caller's ring, or
+    /// has just been taken off it.
     #[inline(always)]
     pub(super) unsafe fn new(id: u64) -> Self {
         let slot = ptr::with_exposed_provenance::<Slot>(id as usize);
@@ -234,47 +243,52 @@ impl Finished {
         Self { slot, state: unsafe { (*slot).state.load(Ordering::Acquire) } }
     }
 
-    #[inline(always)]
-    pub(super) fn is_single(&self) -> bool {
-        self.state & SINGLE != 0
-    }
-
     /// Whether it ends an operation, and so has a completion for the program.
     pub(super) fn ends_operation(&self) -> bool {
         self.state & (SINGLE | LAST) != 0
     }
 
-    /// Empties the slot of a single request that succeeded.
+    /// Empties the slot of a single request that succeeded. A segment comes back untouched.
     #[inline(always)]
-    pub(super) fn succeed(self, entry: &WorkCompletion) -> Completion {
-        let (mut opcode, mut length, mut imm) =
-            (self.opcode(), self.slot().length.get() as usize, None);
-        if self.state & FILLS != 0 {
-            let mut filled = length;
+    pub(super) fn succeed(self, entry: &WorkCompletion) -> Result<Completion, Self> {
+        let (opcode, length, imm);
+        if self.state & RECEIVES != 0 {
+            (opcode, length) = (entry.opcode, entry.byte_len as usize);
+            imm = entry.has_imm.then_some(entry.imm);
             if opcode == Opcode::RECV {
-                (opcode, length, imm) =
-                    (entry.opcode, entry.byte_len as usize, entry.has_imm.then_some(entry.imm));
-                filled = if opcode == Opcode::RECV { length } else { 0 };
+                self.set_filled(length);
+            } else {
+                self.set_filled(0);
             }
-            self.set_filled(filled);
+        } else {
+            (opcode, length, imm) = (self.opcode(), self.slot().length.get() as usize, None);
+            if self.state & SENDS == 0 {
+                if self.state & FETCHES == 0 {
+                    return Err(self);
+                }
+                self.set_filled(length);
+            }
         }
-        self.vacate(opcode, Outcome::done(length, imm))
+        Ok(self.vacate(opcode, Outcome::done(length, imm)))
     }
 
-    /// Takes in any completion. That of a member only leaves its status for the last segment.
+    /// Takes in any completion.
     pub(super) fn finish(self, entry: &WorkCompletion) -> Option<Completion> {
         if entry.status != Status::SUCCESS {
             // Before the slot is free, so that the poster cannot fill it while rxe still flushes.
             self.table().connection.note_failure(self.opcode(), entry.status);
+            return self.end_with(entry.status);
         }
+        self.succeed(entry).map_or_else(|segment| segment.end_with(Status::SUCCESS), Some)
+    }
+
+    /// Takes in a segment or a failure. A member only leaves its status for the last segment.
+    pub(super) fn end_with(self, status: Status) -> Option<Completion> {
         if !self.ends_operation() {
-            self.slot().tag.set(entry.status.0.into());
+            self.slot().tag.set(status.0.into());
             return None;
         }
-        if self.is_single() && entry.status == Status::SUCCESS {
-            return Some(self.succeed(entry));
-        }
-        Some(self.conclude(entry.status))
+        Some(self.conclude(status))
     }
 
     /// Empties the slots of an operation that failed, was cancelled, or has segments.
@@ -321,7 +335,7 @@ impl Finished {
             (*self.slot).state.store(FREE, Ordering::Release);
             payload
         };
-        Completion { tag, queue_pair, opcode, outcome, payload }
+        Completion { tag, queue_pair, opcode, outcome, payload: Held::new(payload) }
     }
 
     #[inline(always)]
