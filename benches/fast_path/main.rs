@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::case::Contender;
+use crate::safe::{Kept, Pooled, Safe};
 
 fn main() -> Result<()> {
     let folder = env::var_os("RDMA_VERBS_BENCH_DIR").map(PathBuf::from);
@@ -29,10 +30,13 @@ fn main() -> Result<()> {
     }
 }
 
-/// Both of our levels, and each build of `peer.c` in the folder's `peers`.
+/// Our levels, and each build of `peer.c` in the folder's `peers`.
 fn contenders(folder: &Path) -> Result<Vec<Contender>> {
-    let mut contenders =
-        vec![Contender::new("raw", raw::Raw::open)?, Contender::new("safe", safe::Safe::open)?];
+    let mut contenders = vec![
+        Contender::new("raw", raw::Raw::open)?,
+        Contender::new("safe", Safe::<Kept>::open)?,
+        Contender::new("safe_pooled", Safe::<Pooled>::open)?,
+    ];
     for entry in folder.join("peers").read_dir()? {
         let library = entry?.path();
         let name = library.file_stem().unwrap_or_default().to_string_lossy();

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::{array, ptr};
 
 use anyhow::Result;
-use rdma_verbs::raw::{CompletionQueue, QueuePair, SendRequest, Sge, WorkCompletion};
+use rdma_verbs::raw::{CompletionQueue, QueuePair, SendRequest, Sge};
 use rdma_verbs::{Buffer, Context, QueueLimits};
 
 use crate::side::{BATCH, DEVICE, MESSAGE_BYTES, Routines, Side, Steps, Tally};
@@ -67,20 +67,15 @@ impl Steps for Raw {
     }
 
     #[inline(always)]
-    fn poll(&mut self) {
-        consume(self.cq.poll(), &mut self.tally);
-    }
-
-    #[inline(always)]
-    fn poll_wanted(&mut self) {
-        consume(self.cq.poll().take(self.wanted), &mut self.tally);
-    }
-}
-
-#[inline(always)]
-fn consume(completions: impl Iterator<Item = WorkCompletion>, tally: &mut Tally) {
-    for completion in completions {
-        tally.add(completion.id(), completion.result().expect("completion").byte_len);
+    fn poll<const LIMITED: bool>(&mut self) {
+        let mut left = self.wanted;
+        for completion in self.cq.poll() {
+            self.tally.add(completion.id(), completion.result().expect("completion").byte_len);
+            left = left.wrapping_sub(1);
+            if LIMITED && left == 0 {
+                break;
+            }
+        }
     }
 }
 

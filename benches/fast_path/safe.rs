@@ -1,36 +1,93 @@
-//! The safe level. Each post takes its buffer from a pool, and each completion returns it there.
+//! The safe level, with the two ways in which a program gets its buffers back.
 
 use std::ffi::c_void;
 use std::hint::black_box;
-use std::{iter, ptr};
+use std::{array, ptr};
 
 use anyhow::Result;
-use rdma_verbs::{Buffer, BufferPool, Completion, CompletionQueue, Context, QueuePair};
+use rdma_verbs::{
+    Buffer, BufferPool, Completion, CompletionQueue, Context, ProtectionDomain, QueuePair,
+};
 
 use crate::side::{BATCH, DEVICE, MESSAGE_BYTES, Routines, Side, Steps, Tally};
 
-pub struct Safe {
-    qp: QueuePair,
-    cq: CompletionQueue,
-    sources: BufferPool,
-    sinks: BufferPool,
-    wanted: usize,
-    tally: Tally,
+/// Where buffers are while they are not posted.
+pub trait Stock: Sized {
+    fn new(pd: &ProtectionDomain) -> Result<Self>;
+    /// A message, of the bytes that were last put in it.
+    fn source(&mut self, id: usize) -> Buffer;
+    fn sink(&mut self, id: usize) -> Buffer;
+    fn take_back(&mut self, completion: Completion);
+    /// Lends every source and every sink. It panics if one has not come back.
+    fn inspect<T>(&mut self, look: impl FnOnce(&mut [Buffer], &mut [Buffer]) -> T) -> T;
 }
 
-impl Safe {
-    pub fn open() -> Result<Self> {
-        let context = Context::open(DEVICE)?;
-        let pd = context.alloc_pd()?;
-        let cq = context.create_cq(2 * BATCH as u32)?;
-        let qp = pd.rc_queue_pair(&cq).depth(BATCH as u32).build()?;
-        qp.connect(&qp.endpoint()?)?;
-        let pool = || pd.buffer_pool(BATCH, MESSAGE_BYTES);
-        Ok(Self { qp, cq, sources: pool()?, sinks: pool()?, wanted: 0, tally: Tally::default() })
+/// Each buffer has a place, which its tag names: the counterpart of the peer's prebuilt requests.
+pub struct Kept([Option<Buffer>; 2 * BATCH]);
+
+impl Stock for Kept {
+    fn new(pd: &ProtectionDomain) -> Result<Self> {
+        let mut pool = pd.buffer_pool(2 * BATCH, MESSAGE_BYTES)?;
+        Ok(Self(array::from_fn(|_| Some(message(&mut pool)))))
+    }
+
+    #[inline(always)]
+    fn source(&mut self, id: usize) -> Buffer {
+        self.0[id % BATCH].take().expect("the source is back")
+    }
+
+    #[inline(always)]
+    fn sink(&mut self, id: usize) -> Buffer {
+        self.0[BATCH + id % BATCH].take().expect("the sink is back")
+    }
+
+    #[inline(always)]
+    fn take_back(&mut self, completion: Completion) {
+        let place = completion.tag() as usize % (2 * BATCH);
+        self.0[place] = completion.into_buffer();
+    }
+
+    fn inspect<T>(&mut self, look: impl FnOnce(&mut [Buffer], &mut [Buffer]) -> T) -> T {
+        let mut buffers = self.0.each_mut().map(|place| place.take().expect("the buffer is back"));
+        let (sources, sinks) = buffers.split_at_mut(BATCH);
+        let seen = look(sources, sinks);
+        self.0 = buffers.map(Some);
+        seen
     }
 }
 
-/// A buffer that shows the bytes that were last put in it.
+/// Each post takes a buffer from a pool, and each completion drops it there. The peer has no
+/// allocator to match this.
+pub struct Pooled {
+    sources: BufferPool,
+    sinks: BufferPool,
+}
+
+impl Stock for Pooled {
+    fn new(pd: &ProtectionDomain) -> Result<Self> {
+        let pool = || pd.buffer_pool(BATCH, MESSAGE_BYTES);
+        Ok(Self { sources: pool()?, sinks: pool()? })
+    }
+
+    #[inline(always)]
+    fn source(&mut self, _: usize) -> Buffer {
+        message(&mut self.sources)
+    }
+
+    #[inline(always)]
+    fn sink(&mut self, _: usize) -> Buffer {
+        self.sinks.take().expect("take")
+    }
+
+    #[inline(always)]
+    fn take_back(&mut self, _: Completion) {}
+
+    fn inspect<T>(&mut self, look: impl FnOnce(&mut [Buffer], &mut [Buffer]) -> T) -> T {
+        let all = |pool: &mut BufferPool| [(); BATCH].map(|()| message(pool));
+        look(&mut all(&mut self.sources), &mut all(&mut self.sinks))
+    }
+}
+
 #[inline(always)]
 fn message(pool: &mut BufferPool) -> Buffer {
     let mut buffer = pool.take().expect("take");
@@ -38,64 +95,80 @@ fn message(pool: &mut BufferPool) -> Buffer {
     buffer
 }
 
-/// Every buffer of `pool`. It panics if one has not come back.
-fn all(pool: &mut BufferPool) -> Vec<Buffer> {
-    iter::repeat_with(|| message(pool)).take(BATCH).collect()
+pub struct Safe<S> {
+    qp: QueuePair,
+    cq: CompletionQueue,
+    stock: S,
+    wanted: usize,
+    tally: Tally,
 }
 
-impl Steps for Safe {
+impl<S: Stock> Safe<S> {
+    pub fn open() -> Result<Self> {
+        let context = Context::open(DEVICE)?;
+        let pd = context.alloc_pd()?;
+        let cq = context.create_cq(2 * BATCH as u32)?;
+        let qp = pd.rc_queue_pair(&cq).depth(BATCH as u32).build()?;
+        qp.connect(&qp.endpoint()?)?;
+        Ok(Self { qp, cq, stock: S::new(&pd)?, wanted: 0, tally: Tally::default() })
+    }
+}
+
+impl<S: Stock> Steps for Safe<S> {
     #[inline(always)]
     fn post_recv(&mut self, id: usize) {
-        let sink = self.sinks.take().expect("take");
-        self.qp.post_recv(sink, id as u64).expect("post_recv");
+        self.qp.post_recv(self.stock.sink(id), (BATCH + id) as u64).expect("post_recv");
     }
 
     #[inline(always)]
     fn post_send(&mut self, id: usize) {
-        self.qp.post_send(message(&mut self.sources), id as u64).expect("post_send");
+        self.qp.post_send(self.stock.source(id), id as u64).expect("post_send");
     }
 
     #[inline(always)]
     fn post_batch(&mut self) {
         let mut batch = self.qp.batch();
         // A program's batches vary in length, so the compiler must not know this one's.
-        for id in 0..black_box(BATCH as u64) {
-            batch.post_send(message(&mut self.sources), id).expect("post_send");
+        for id in 0..black_box(BATCH) {
+            batch.post_send(self.stock.source(id), id as u64).expect("post_send");
         }
         batch.submit();
     }
 
     #[inline(always)]
-    fn poll(&mut self) {
-        consume(self.cq.poll(), &mut self.tally);
-    }
-
-    #[inline(always)]
-    fn poll_wanted(&mut self) {
-        consume(self.cq.poll().take(self.wanted), &mut self.tally);
-    }
-}
-
-#[inline(always)]
-fn consume(completions: impl Iterator<Item = Completion>, tally: &mut Tally) {
-    for completion in completions {
-        tally.add(completion.tag(), completion.result().expect("completion") as u32);
+    fn poll<const LIMITED: bool>(&mut self) {
+        let mut left = self.wanted;
+        for completion in self.cq.poll() {
+            self.tally.add(completion.tag(), completion.result().expect("completion") as u32);
+            self.stock.take_back(completion);
+            left = left.wrapping_sub(1);
+            if LIMITED && left == 0 {
+                break;
+            }
+        }
     }
 }
 
-impl Side for Safe {
+impl<S: Stock> Side for Safe<S> {
     fn routines(&mut self) -> (Routines, *mut c_void) {
         (Self::ROUTINES, ptr::from_mut(self).cast())
     }
 
     fn prepare(&mut self, stamp: u8, wanted: usize) {
-        all(&mut self.sources).iter_mut().for_each(|source| source.fill(stamp));
-        all(&mut self.sinks).iter_mut().for_each(|sink| sink.fill(0));
+        self.stock.inspect(|sources, sinks| {
+            sources.iter_mut().for_each(|source| source.fill(stamp));
+            sinks.iter_mut().for_each(|sink| sink.fill(0));
+        });
         (self.wanted, self.tally) = (wanted, Tally::default());
     }
 
     fn outcome(&mut self, stamp: u8) -> (Tally, usize) {
-        let sinks = all(&mut self.sinks).into_iter();
-        (self.tally, sinks.filter(|sink| sink[..] == [stamp; MESSAGE_BYTES]).count())
+        let stamped = |sink: &&Buffer| sink[..] == [stamp; MESSAGE_BYTES];
+        let delivered = self.stock.inspect(|_, sinks| sinks.iter().filter(stamped).count());
+        // A receive's tag is its id plus `BATCH`.
+        (
+            Tally { ids: self.tally.ids.wrapping_sub((delivered * BATCH) as u64), ..self.tally },
+            delivered,
+        )
     }
 }

@@ -27,7 +27,7 @@ pub enum Step {
     PostBatch,
     /// One poll, that checks the status of each completion and adds it to the [`Tally`].
     Poll,
-    /// A poll for two completions, a receive and a send. The ids start at [`CYCLES`].
+    /// A poll for two completions, a receive and a send. Their ids are higher by [`CYCLES`].
     Cycle,
 }
 
@@ -78,8 +78,8 @@ pub trait Steps: Sized {
     fn post_recv(&mut self, id: usize);
     fn post_send(&mut self, id: usize);
     fn post_batch(&mut self);
-    fn poll(&mut self);
-    fn poll_wanted(&mut self);
+    /// With `LIMITED`, it stops at the wanted number of completions.
+    fn poll<const LIMITED: bool>(&mut self);
 }
 
 /// Each turn tells the compiler that all memory and the counter have changed, so it can neither
@@ -100,9 +100,9 @@ unsafe extern "C-unwind" fn routine<S: Steps, const STEP: u8>(state: *mut c_void
             _ if STEP == Step::PostRecv as u8 => side.post_recv(left),
             _ if STEP == Step::PostSend as u8 => side.post_send(left),
             _ if STEP == Step::PostBatch as u8 => side.post_batch(),
-            _ if STEP == Step::Poll as u8 => side.poll(),
+            _ if STEP == Step::Poll as u8 => side.poll::<false>(),
             _ if STEP == Step::Cycle as u8 => {
-                side.poll_wanted();
+                side.poll::<true>();
                 side.post_recv(CYCLES + left);
                 side.post_send(CYCLES + left);
             }

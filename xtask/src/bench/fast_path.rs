@@ -20,9 +20,10 @@ use crate::guest::{End, Guest, Kernel, Script};
 use crate::process::run_silently;
 use crate::{apt, cargo, test};
 
-const LEVELS: [&str; 2] = ["raw", "safe"];
+/// Our sides. The last also pays for a buffer pool, which the peer lacks, and has no targets.
+const LEVELS: [&str; 3] = ["raw", "safe", "safe_pooled"];
 
-/// How many times fewer instructions than libibverbs each of [`LEVELS`] should take.
+/// How many times fewer instructions than libibverbs the raw and the safe level should take.
 const TARGETS: [(&str, [f64; 2]); 4] = [
     ("post_recv", [4.0, 2.5]),
     ("post_send", [4.0, 2.5]),
@@ -131,7 +132,7 @@ fn compare(cases: &[Costs], unit: &'static str, targets: &[(&str, [f64; 2])]) ->
             let (peer_name, peer) = best.with_context(|| format!("{case} lacks a peer"))?;
             let target = targets.iter().find(|(name, _)| name == case);
             let row = Row::cost(format!("rxe/{level}/{case}"), *ours, (peer_name, *peer), unit);
-            rows.push(row.with_target(target.map(|(_, least)| least[index])));
+            rows.push(row.with_target(target.and_then(|(_, least)| least.get(index).copied())));
         }
     }
     Ok(Report(rows))
@@ -149,7 +150,8 @@ mod tests {
     #[test]
     fn each_level_meets_its_own_target_against_the_cheapest_peer() {
         let meets = |raw, safe| {
-            let sides = [("a", 900.0), ("b", 350.0), ("raw", raw), ("safe", safe)];
+            let sides =
+                [("a", 900.0), ("b", 350.0), ("raw", raw), ("safe", safe), ("safe_pooled", 300.0)];
             let sides = sides.map(|(side, cost)| (side.to_owned(), cost)).into();
             let cases = [Costs { case: "cycle".into(), sides }];
             compare(&cases, "instructions", &TARGETS).unwrap().meets_targets()
