@@ -129,7 +129,9 @@ impl CompletionQueueHandle {
         self.request_event(false)
     }
 
-    /// Like [`arm`](Self::arm), but only a solicited receive or a failure raises the event.
+    /// Like [`arm`](Self::arm), but for the next solicited receive.
+    ///
+    /// Adapters raise the event for a failure too. rxe often does not, so wait with a timeout.
     pub fn arm_solicited(&self) -> Result<()> {
         self.request_event(true)
     }
