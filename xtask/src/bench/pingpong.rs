@@ -16,7 +16,11 @@ const PEER: &str = "ibv_rc_pingpong";
 const SIZES: [(u32, u32); 3] = [(8, 4000), (4096, 2000), (1 << 20, 20)];
 
 /// Both programs get every setting that bears on speed, so their defaults play no part.
-const SETTINGS: &str = "-d rxe0 -g 1 -m 1024 -r 500 -c";
+const SETTINGS: &str = "-d rxe0 -g 1 -m 1024 -r 500";
+
+/// The only round with `-c`, whose time does not count: `verbs` checks every byte of every message,
+/// and the peer one byte of each page, after its last message.
+const CHECKED_ROUND: usize = 0;
 
 /// `pingpong LOG PORT COMMAND...` keeps what both ends print. The client comes last in the log.
 const FUNCTION: &str = r#"pingpong() {
@@ -63,13 +67,14 @@ impl Pingpongs {
         let mut programs = [("ours", vec![verbs, "pingpong".into()]), ("peer", vec![PEER.into()])];
         let mut port = FIRST_PORT;
         script.code(FUNCTION);
-        for round in 1..=self.rounds {
+        for round in CHECKED_ROUND..=self.rounds {
             script.code(&format!("echo Pingpong round {round} of {}", self.rounds));
             for case in &self.cases {
                 for (side, program) in &programs {
                     let mut words = vec![self.log(case, side, round), port.to_string().into()];
                     words.extend_from_slice(program);
                     words.extend(case.arguments.split(' ').map(PathBuf::from));
+                    words.extend((round == CHECKED_ROUND).then(|| "-c".into()));
                     script.line("pingpong", words);
                     port += 1;
                 }
@@ -90,11 +95,12 @@ impl Pingpongs {
     }
 
     fn median(&self, case: &Case, side: &str) -> Result<f64> {
-        let times = (1..=self.rounds).map(|round| {
+        let times = (CHECKED_ROUND..=self.rounds).map(|round| {
             let log = self.log(case, side, round);
             round_trip(&fs::read_to_string(&log)?).with_context(|| format!("in {log:?}"))
         });
         let mut times = times.collect::<Result<Vec<_>>>()?;
+        times.remove(CHECKED_ROUND);
         times.sort_by(f64::total_cmp);
         Ok(times[times.len() / 2])
     }
