@@ -41,7 +41,7 @@ impl Device for KernelDevice {
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
         match self.info.provider {
             Some(Provider::Rxe) => rxe::open(&self.device, options),
-            None => Err(Error::new(
+            _ => Err(Error::new(
                 ErrorKind::Unsupported,
                 "open_device",
                 format_args!(

@@ -6,11 +6,15 @@ pub mod contract;
 mod kernel;
 pub mod queues;
 pub mod rxe;
+pub mod shm;
+pub mod soft;
 pub mod uverbs;
 
 use std::sync::Arc;
 
 /// Lists the devices of every provider, and the kernel devices that no provider drives.
 pub fn devices() -> contract::Result<Vec<Arc<dyn contract::Device>>> {
-    kernel::devices()
+    let mut devices = kernel::devices()?;
+    devices.push(shm::built_in(|| kernel::devices().is_ok_and(|found| !found.is_empty())));
+    Ok(devices)
 }

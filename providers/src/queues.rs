@@ -1,34 +1,46 @@
 //! Every provider's rings as enums, so that posting and polling make no indirect call.
+//!
+//! Each has a plain tag, which is cheaper to test than one folded into a field.
 #![allow(unsafe_code)]
 
 use crate::contract::{CompletionRing, RecvRing, SendHeader, SendRing, Sge, WorkCompletion};
-use crate::rxe;
+use crate::{rxe, shm};
 
 /// Runs `$body` on whichever provider's ring `$any` holds.
 macro_rules! dispatch {
     ($any:expr, $ring:ident => $body:expr) => {
         match $any {
             Self::Rxe($ring) => $body,
+            Self::Shm($ring) => $body,
         }
     };
 }
 
 /// Any provider's send queue.
+#[repr(u8)]
 pub enum AnySendRing {
     /// The kernel's soft-RoCE.
     Rxe(rxe::SendQueue),
+    /// Shared memory.
+    Shm(shm::SendQueue),
 }
 
 /// Any provider's receive queue.
+#[repr(u8)]
 pub enum AnyRecvRing {
     /// The kernel's soft-RoCE.
     Rxe(rxe::RecvQueue),
+    /// Shared memory.
+    Shm(shm::RecvQueue),
 }
 
 /// Any provider's completion queue.
+#[repr(u8)]
 pub enum AnyCompletionRing {
     /// The kernel's soft-RoCE.
     Rxe(rxe::Poller),
+    /// Shared memory.
+    Shm(shm::Poller),
 }
 
 impl SendRing for AnySendRing {

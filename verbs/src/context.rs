@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 /// An open device. Clones share it, and everything made from it keeps it open.
 ///
-/// ```no_run
+/// ```
 /// let context = rdma_verbs::Context::open_default()?;
 /// println!("{:?}", context.query_port(1)?.state);
 /// # Ok::<(), rdma_verbs::Error>(())

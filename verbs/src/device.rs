@@ -15,10 +15,10 @@ const DEVICE_VARIABLE: &str = "RDMA_VERBS_DEVICE";
 /// ```
 #[derive(Clone)]
 #[doc(alias = "ibv_device")]
-pub struct Device(Arc<dyn contract::Device>);
+pub struct Device(pub(crate) Arc<dyn contract::Device>);
 
 impl Device {
-    /// Every device of this machine, including those that no provider drives.
+    /// The kernel's devices, including those that no provider drives, and then the built-in `shm0`.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<Self>> {
         Ok(rdma_verbs_providers::devices()?.into_iter().map(Self).collect())
@@ -29,22 +29,28 @@ impl Device {
         let mut devices = Self::list()?;
         match devices.iter().position(|device| device.name() == name) {
             Some(found) => Ok(devices.swap_remove(found)),
-            None => Err(missing(format_args!("no device is named {name:?}"), &devices)),
+            None => Err(missing(name, &devices)),
         }
     }
 
-    /// The device that `RDMA_VERBS_DEVICE` names or else the first that a provider drives, an active
-    /// one if there is one.
+    /// The device that `RDMA_VERBS_DEVICE` names, or else the first kernel device, or else `shm0`.
+    ///
+    /// Of the kernel devices, those that a provider drives come first, and then the active ones. One
+    /// that cannot be opened is still chosen, so that a program never ends up on `shm0` unnoticed.
     pub fn find_default() -> Result<Self> {
         if let Some(name) = env::var_os(DEVICE_VARIABLE).filter(|name| !name.is_empty()) {
             return Self::find(&name.to_string_lossy()).map_err(|error| {
                 error.context(format_args!("{DEVICE_VARIABLE} is set to {name:?}"))
             });
         }
-        let best = Self::list()?
-            .into_iter()
-            .min_by_key(|device| (device.provider().is_none(), !device.0.is_active()));
-        best.ok_or_else(|| missing("there is no default device", &[]))
+        let rank = |device: &Self| {
+            (
+                device.provider() == Some(Provider::Shm),
+                device.provider().is_none(),
+                !device.0.is_active(),
+            )
+        };
+        Ok(Self::list()?.into_iter().min_by_key(rank).expect("shm0 is always listed"))
     }
 
     /// The name, such as `rxe0`.
@@ -81,15 +87,13 @@ impl Device {
     }
 }
 
-fn missing(problem: impl fmt::Display, devices: &[Device]) -> Error {
+fn missing(name: &str, devices: &[Device]) -> Error {
     let names: Vec<_> = devices.iter().map(|device| format!("{:?}", device.name())).collect();
-    let message = match names.as_slice() {
-        [] => format!(
-            "{problem}: this machine has no RDMA device. As root, make a soft-RoCE one with \
-             `modprobe rdma_rxe && rdma link add rxe0 type rxe netdev INTERFACE`"
-        ),
-        names => format!("{problem}; this machine has {}", names.join(", ")),
-    };
+    let mut message = format!("no device is named {name:?}; this machine has {}", names.join(", "));
+    if devices.iter().all(|device| device.provider() == Some(Provider::Shm)) {
+        message += ", and no RDMA device. As root, make a soft-RoCE one with \
+                    `modprobe rdma_rxe && rdma link add rxe0 type rxe netdev INTERFACE`";
+    }
     Error::new(ErrorKind::NoDevice, "find_device", message)
 }
 

@@ -62,7 +62,7 @@ impl ProtectionDomain {
 
     /// Maps `length` zeroed bytes that suit this device, and does not register them yet.
     pub fn alloc_memory(&self, length: usize) -> Result<Memory> {
-        Memory::zeroed(length)
+        Memory::zeroed(self, length)
     }
 
     pub(crate) fn provider(&self) -> &dyn contract::ProtectionDomain {

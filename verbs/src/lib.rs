@@ -4,7 +4,7 @@
 //! Memory moves into a queue with the request that uses it, and comes back in the request's
 //! completion. So a program cannot touch memory that the device is using.
 //!
-//! ```no_run
+//! ```
 //! use rdma_verbs::Context;
 //! use std::time::Duration;
 //!
@@ -59,6 +59,7 @@ mod memory;
 mod queues;
 pub mod raw;
 mod refusal;
+pub mod testing;
 mod wait;
 mod wire;
 

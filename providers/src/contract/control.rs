@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::{
-    Access, Capabilities, DeviceAttributes, DeviceInfo, Error, ErrorKind, GidEntry, LocalKey,
-    OpenOptions, PortAttributes, QpAttributes, QueueLimits, RemoteKey, Result,
+    Access, Capabilities, DeviceAttributes, DeviceInfo, Error, ErrorKind, Gid, GidEntry, LocalKey,
+    Mapping, OpenOptions, PortAttributes, QpAttributes, QueueLimits, RemoteKey, Result,
 };
 use crate::queues::{AnyCompletionRing, AnyRecvRing, AnySendRing};
 use std::any::Any;
@@ -31,6 +31,10 @@ pub trait Context: Send + Sync {
     fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>>;
     /// A partition key, in host order.
     fn query_pkey(&self, port: u8, index: u16) -> Result<u16>;
+    /// Refuses a peer's GID that this device can never reach, and says why.
+    fn check_reach(&self, _verb: &'static str, _peer: Gid) -> Result<()> {
+        Ok(())
+    }
     /// Makes a protection domain.
     fn alloc_pd(&self) -> Result<Box<dyn ProtectionDomain>>;
     /// Makes a completion channel.
@@ -41,6 +45,11 @@ pub trait Context: Send + Sync {
 
 /// A protection domain.
 pub trait ProtectionDomain: Send + Sync {
+    /// Maps zeroed memory of the kind that this device moves fastest.
+    fn allocate(&self, length: usize) -> Result<Mapping> {
+        Mapping::anonymous(length).map_err(|cause| Error::os("alloc_memory", cause))
+    }
+
     /// Registers memory, which work requests then address by its own addresses.
     ///
     /// # Safety

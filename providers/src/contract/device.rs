@@ -7,12 +7,15 @@ use std::fmt;
 pub enum Provider {
     /// The kernel's soft-RoCE.
     Rxe,
+    /// Shared memory between one user's processes on one machine.
+    Shm,
 }
 
 impl fmt::Display for Provider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Rxe => "rxe",
+            Self::Shm => "shm",
         })
     }
 }

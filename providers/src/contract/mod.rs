@@ -11,6 +11,7 @@ mod completion;
 mod control;
 mod device;
 mod error;
+mod memory;
 mod open_enum;
 mod queue_pair;
 mod rings;
@@ -28,6 +29,7 @@ pub use device::{
     Mtu, OpenOptions, PortAttributes, PortState, Provider, Transport,
 };
 pub use error::{Error, ErrorKind, Result};
+pub use memory::{Mapping, copy_shared};
 pub use queue_pair::{QpAttributes, QpState, QueueLimits};
 pub use rings::{CompletionRing, RecvRing, SendHeader, SendRing};
 pub use timers::{AckTimeout, RnrTimer};

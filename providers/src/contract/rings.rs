@@ -19,7 +19,7 @@ pub trait SendRing {
     /// Whether one more request fits.
     fn has_room(&mut self) -> bool;
 
-    /// Writes a request, which the device does not see before [`submit`](Self::submit).
+    /// Writes a request. The device may start on it, but completes it only after [`submit`](Self::submit).
     ///
     /// # Safety
     ///

@@ -133,6 +133,12 @@ impl QueuePairHandle {
         peer: &Endpoint,
     ) -> Result<AddressVector> {
         let context = self.pd().context();
+        let reach = peer
+            .gids()
+            .iter()
+            .filter(|(gid, _)| !gid.is_zero())
+            .map(|(gid, _)| context.provider().check_reach("connect", *gid));
+        reach.reduce(Result::or).unwrap_or(Ok(()))?;
         let mut path = AddressVector {
             port,
             dest_lid: peer.lid,

@@ -54,7 +54,9 @@ pub(super) fn check_values(
     let link = context.query_port(port)?;
     check_pkey_index(VERB, pkey_index, &link)?;
     attributes.path_mtu.map_or(Ok(()), |mtu| check_mtu(VERB, mtu, &link))?;
-    attributes.path.map_or(Ok(()), |path| check_path(&path, port, &link))
+    let Some(path) = attributes.path else { return Ok(()) };
+    check_path(&path, port, &link)?;
+    path.route.map_or(Ok(()), |route| context.provider().check_reach(VERB, route.dest_gid))
 }
 
 /// rxe takes any MTU, and then loses the packets that its link cannot carry.
@@ -112,7 +114,12 @@ pub(super) fn explain_path(context: &Context, attributes: &QpAttributes, error: 
             format_args!("the source GID {from} and dest_gid {to} are of different IP versions");
         return error.explain(ErrorKind::InvalidArgument, explanation);
     }
-    if !matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Unreachable | ErrorKind::NoDevice) {
+    if source.interface_index.is_none()
+        || !matches!(
+            error.kind(),
+            ErrorKind::TimedOut | ErrorKind::Unreachable | ErrorKind::NoDevice
+        )
+    {
         return error;
     }
     let interface =

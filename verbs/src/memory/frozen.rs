@@ -3,7 +3,7 @@
 use super::registered::{View, shared_methods};
 use crate::limits::invalid;
 use crate::{Access, ProtectionDomain, Result};
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapRaw};
 use std::ops::Deref;
 use std::{fmt, slice};
 
@@ -24,7 +24,9 @@ impl Frozen {
     /// Registers a read-only mapping. `access` is empty or [`Access::REMOTE_READ`].
     pub fn from_mapping(pd: &ProtectionDomain, mapping: Mmap, access: Access) -> Result<Self> {
         let access = Self::rights(access)?;
-        View::register(pd, mapping.into(), false, access).map(Self).map_err(|(error, _)| error)
+        View::register(pd, MmapRaw::from(mapping).into(), false, access)
+            .map(Self)
+            .map_err(|(error, _)| error)
     }
 
     shared_methods!();

@@ -2,11 +2,12 @@
 
 use super::registered::{View, shared_methods};
 use super::{OutOfRange, checked_range};
+use crate::contract::copy_shared;
 use crate::limits::invalid;
 use crate::{Access, Result};
-use std::ffi::c_void;
+
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{fmt, ptr};
 
 /// Registered memory that threads, requests and peers may all change at any time.
 ///
@@ -112,23 +113,6 @@ impl Region {
         // SAFETY: the word is mapped and aligned, and every access to a region is atomic.
         Ok(unsafe { &*word })
     }
-}
-
-/// Copies to or from memory that others may change meanwhile.
-///
-/// The compiler may assume that nothing races with a `memcpy` that it can see. Called through a
-/// pointer that it cannot see, the copy is foreign code, and all that it can do to the region is
-/// what relaxed atomic accesses to the region's aligned words could do.
-///
-/// # Safety
-///
-/// Both ranges are valid for `length` bytes, and do not overlap.
-#[inline]
-unsafe fn copy_shared(from: *const u8, to: *mut u8, length: usize) {
-    static MEMCPY: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
-        libc::memcpy;
-    // SAFETY: the static is readable, and the caller vouches for the ranges.
-    unsafe { ptr::read_volatile(&raw const MEMCPY)(to.cast(), from.cast(), length) };
 }
 
 impl fmt::Debug for Region {

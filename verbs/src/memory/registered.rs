@@ -1,23 +1,21 @@
 //! What the three kinds of memory share: a mapping, its registrations, and ranges of them.
 //!
-//! Registered memory is always a mapping of its own. If a deregistration fails, unmapping still
-//! cuts the process off from the pages that the device holds; a heap block would be used again.
+//! Registered memory is always a mapping of its own, and never a heap block. If a deregistration
+//! fails the mapping is leaked, so that neither its pages nor its addresses are used again.
 #![allow(unsafe_code)]
 
 use super::{Memory, OutOfRange, RemoteRegion, Span, checked_range};
+use crate::contract::Mapping;
 use crate::limits::invalid;
 use crate::raw::{MemoryRegion, Sge};
 use crate::{Access, Error, ErrorKind, ProtectionDomain, Result};
-use memmap2::MmapRaw;
+
 use std::ops::RangeBounds;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 struct Backing {
-    mapping: MmapRaw,
+    mapping: Mapping,
     writable: bool,
-    /// A registration could not be ended, so peers may reach the memory for ever.
-    exposed: AtomicBool,
 }
 
 struct Registration {
@@ -31,8 +29,7 @@ struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if self.region.take().is_some_and(|region| region.deregister().is_err()) {
-            // The `Arc` orders this before the last owner looks.
-            self.backing.exposed.store(true, Ordering::Relaxed);
+            std::mem::forget(self.backing.clone());
         }
     }
 }
@@ -55,15 +52,14 @@ impl View {
     /// Registers a whole mapping, or hands it back.
     pub(super) fn register(
         pd: &ProtectionDomain,
-        mapping: MmapRaw,
+        mapping: Mapping,
         writable: bool,
         access: Access,
-    ) -> Result<Self, (Error, MmapRaw)> {
+    ) -> Result<Self, (Error, Mapping)> {
         let (start, length) = (mapping.as_mut_ptr(), mapping.len());
         match register_mapping(pd, &mapping, access) {
             Ok(region) => {
-                let backing =
-                    Arc::new(Backing { mapping, writable, exposed: AtomicBool::new(false) });
+                let backing = Arc::new(Backing { mapping, writable });
                 Ok(Self { registration: Registration::new(region, backing), start, length })
             }
             Err(error) => Err((error, mapping)),
@@ -106,13 +102,11 @@ impl View {
         let backing = registration.backing.clone();
         drop(registration);
         match Arc::into_inner(backing) {
-            Some(backing) if !backing.exposed.load(Ordering::Relaxed) => {
-                Ok(Memory(backing.mapping))
-            }
+            Some(backing) => Ok(Memory(backing.mapping)),
             _ => Err((
                 refusal(
                     ErrorKind::Other,
-                    "the device did not end the registration, so the memory was unmapped",
+                    "the device did not end the registration, so the memory is lost",
                 ),
                 None,
             )),
@@ -197,7 +191,7 @@ impl Registration {
 
 fn register_mapping(
     pd: &ProtectionDomain,
-    mapping: &MmapRaw,
+    mapping: &Mapping,
     access: Access,
 ) -> Result<MemoryRegion> {
     // SAFETY: the registration ends before the mapping does, and each request holds a view. Only a

@@ -2,6 +2,7 @@
 
 use super::registered::View;
 use super::{Buffer, BufferPool, Frozen, Region};
+use crate::contract::Mapping;
 use crate::limits::not_zero;
 use crate::{Access, Error, ProtectionDomain, Rejected, Result};
 use memmap2::{MmapMut, MmapRaw};
@@ -13,7 +14,7 @@ use std::{fmt, slice};
 /// It comes from [`ProtectionDomain::alloc_memory`] or from a mapping of your own, such as a file
 /// or huge pages. It turns into any of the three registered kinds, and back, without a copy.
 ///
-/// ```no_run
+/// ```
 /// use rdma_verbs::memmap2::MmapMut;
 /// use rdma_verbs::{Access, Context, Memory};
 ///
@@ -25,15 +26,13 @@ use std::{fmt, slice};
 /// memory.fill(8);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Memory(pub(super) MmapRaw);
+pub struct Memory(pub(super) Mapping);
 
 impl Memory {
-    pub(crate) fn zeroed(length: usize) -> Result<Self> {
+    pub(crate) fn zeroed(pd: &ProtectionDomain, length: usize) -> Result<Self> {
         not_zero("alloc_memory", "length", length)?;
-        MmapMut::map_anon(length).map(Self::from).map_err(|cause| {
-            let error = Error::os("alloc_memory", cause);
-            error.context(format_args!("cannot map {length} bytes"))
-        })
+        let mapping = pd.provider().allocate(length);
+        mapping.map(Self).map_err(|error| error.context(format_args!("cannot map {length} bytes")))
     }
 
     /// Registers it as one buffer, which starts out full.
@@ -89,7 +88,7 @@ impl Memory {
 
 impl From<MmapMut> for Memory {
     fn from(mapping: MmapMut) -> Self {
-        Self(mapping.into())
+        Self(MmapRaw::from(mapping).into())
     }
 }
 

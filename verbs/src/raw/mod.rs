@@ -3,7 +3,7 @@
 //! The caller keeps posted memory alive and untouched, and sizes completion queues so that they
 //! cannot overrun. States, sizes and limits are still checked, and refusals explained.
 //!
-//! ```no_run
+//! ```
 //! use rdma_verbs::{Access, Context, QueueLimits, raw};
 //!
 //! let context = Context::open_default()?;

@@ -1,0 +1,117 @@
+//! Who can reach whom, and where they meet.
+//!
+//! All of one user's processes share a GID, as they would an adapter. A queue pair number alone
+//! finds its process: each process claims blocks of numbers by binding abstract sockets, which
+//! vanish with it.
+
+use crate::contract::{Error, ErrorKind, Gid, Result};
+use fnv::FnvHasher;
+use rustix::net::SocketAddrUnix;
+use std::hash::Hasher;
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
+
+/// Queue pair numbers in one block.
+pub(super) const BLOCK: u32 = 512;
+/// Blocks in the 24 bits of a queue pair number.
+pub(super) const BLOCKS: u32 = (1 << 24) / BLOCK;
+
+/// A unique local IPv6 prefix, so that the GID prints like any other.
+const PREFIX: [u8; 2] = [0xfd, 0x73];
+const LAST_UNICAST_LID: u64 = 0xbfff;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Address {
+    /// This boot and this network namespace, which is as far as abstract sockets reach.
+    machine: [u8; 6],
+    /// 0 for `shm0`, and random for a test network.
+    network: u32,
+    pub(super) user: u32,
+}
+
+impl Address {
+    pub(super) fn here(network: u32) -> Self {
+        // Without /proc every machine looks alike, and a foreign peer is merely silent.
+        let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |found| found.ino());
+        // Every build must hash alike, which the standard library's hasher does not promise.
+        let mut hash = FnvHasher::default();
+        hash.write(&boot);
+        hash.write(&namespace.to_be_bytes());
+        let [machine @ .., _, _] = hash.finish().to_be_bytes();
+        Self { machine, network, user: rustix::process::geteuid().as_raw() }
+    }
+
+    pub(super) fn gid(self) -> Gid {
+        let parts =
+            [&PREFIX[..], &self.machine, &self.network.to_be_bytes(), &self.user.to_be_bytes()];
+        Gid(parts.concat().try_into().expect("the parts make 16 bytes"))
+    }
+
+    pub(super) fn guid(self) -> u64 {
+        let mut hash = FnvHasher::default();
+        hash.write(&self.gid().0);
+        hash.finish()
+    }
+
+    pub(super) fn lid(self) -> u16 {
+        (self.guid() % LAST_UNICAST_LID + 1) as u16
+    }
+
+    /// Says why a peer with another GID cannot be reached.
+    pub(super) fn check_reach(
+        self,
+        verb: &'static str,
+        peer: Gid,
+        has_kernel_device: impl FnOnce() -> bool,
+    ) -> Result<()> {
+        let ours = self.gid().0;
+        let same = |bytes: std::ops::Range<usize>| ours[bytes.clone()] == peer.0[bytes];
+        let (kind, message) = if !same(0..8) {
+            let remedy = if has_kernel_device() {
+                "Choose one of this machine's RDMA devices, by name or with RDMA_VERBS_DEVICE, at both ends"
+            } else {
+                "This machine has no RDMA device; as root, make a soft-RoCE one at both ends with \
+                 `modprobe rdma_rxe && rdma link add rxe0 type rxe netdev INTERFACE`"
+            };
+            let place = if same(0..2) {
+                "machine or in another network namespace"
+            } else {
+                "machine or device"
+            };
+            (
+                ErrorKind::Unreachable,
+                format!(
+                    "the peer ({peer}) is on another {place}, and shared memory reaches only this machine's processes. {remedy}"
+                ),
+            )
+        } else if !same(8..12) {
+            (
+                ErrorKind::Unreachable,
+                format!(
+                    "the peer ({peer}) is on another network: a test device reaches only those of its own test network"
+                ),
+            )
+        } else if !same(12..16) {
+            let [.., a, b, c, d] = peer.0;
+            return Err(self.other_user(verb, u32::from_be_bytes([a, b, c, d])));
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(kind, verb, message))
+    }
+
+    pub(super) fn other_user(self, verb: &'static str, peer: u32) -> Error {
+        let message = format_args!(
+            "the peer runs as user {peer} and this process as user {}, but shared memory connects only one user's processes",
+            self.user
+        );
+        Error::new(ErrorKind::PermissionDenied, verb, message)
+    }
+
+    /// Where the owner of a block of queue pair numbers listens.
+    pub(super) fn socket(self, block: u32) -> io::Result<SocketAddrUnix> {
+        let name = format!("rdma-verbs/{}/{:x}/{block}", self.user, self.network);
+        Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
+    }
+}

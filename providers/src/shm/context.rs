@@ -1,0 +1,197 @@
+//! The contract's context, protection domain and completion queue.
+#![allow(unsafe_code)]
+
+use super::channel::{Bell, Channel};
+use super::cq::Cq;
+use super::device::Identity;
+use super::host::Host;
+use super::layout::{Board, Shared};
+use super::qp::{Qp, QueuePair};
+use super::registration::Registration;
+use super::{Poller, RecvQueue, SendQueue, arena};
+use crate::contract::{
+    self, Access, Capabilities, CqRequest, DeviceAttributes, Error, Gid, GidEntry, GidType,
+    LinkLayer, Mapping, NewCompletionQueue, NewQueuePair, PortAttributes, PortState, QpRequest,
+    Result, downcast,
+};
+use crate::queues::{AnyCompletionRing, AnyRecvRing, AnySendRing};
+use crate::soft::{Faults, Object, Ticket};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// The only partition, with full membership.
+const DEFAULT_PKEY: u16 = 0xffff;
+/// InfiniBand's codes for a link that is disabled and one that is up.
+const PHYSICALLY_DOWN: u8 = 3;
+const PHYSICALLY_UP: u8 = 5;
+
+pub(super) struct Context {
+    host: Arc<Host>,
+    last_domain: AtomicU32,
+}
+
+impl Context {
+    pub(super) fn open(identity: Identity) -> Result<Self> {
+        let host = Host::new(identity).map_err(|cause| Error::os("open_device", cause))?;
+        host.quota.allocate("open_device")?;
+        Ok(Self { host: Arc::new(host), last_domain: AtomicU32::new(0) })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.host.check_process("close_device").is_ok() {
+            self.host.agent.stop();
+            self.host.forget_stuck();
+        }
+    }
+}
+
+impl contract::Context for Context {
+    fn capabilities(&self) -> Capabilities {
+        self.host.quota.limits.capabilities()
+    }
+
+    fn query_device(&self) -> Result<DeviceAttributes> {
+        Ok(self.host.quota.limits.device_attributes(self.host.identity.guid()))
+    }
+
+    fn query_port(&self, _: u8) -> Result<PortAttributes> {
+        self.host.check_process("query_port")?;
+        let down = self.host.quota.faults.as_ref().is_some_and(Faults::is_port_down);
+        let (state, phys_state) = if down {
+            (PortState::DOWN, PHYSICALLY_DOWN)
+        } else {
+            (PortState::ACTIVE, PHYSICALLY_UP)
+        };
+        // As InfiniBand, so that programs which know no GIDs connect by LID.
+        let (link_layer, lid) = (LinkLayer::INFINIBAND, self.host.address.lid());
+        Ok(PortAttributes {
+            state,
+            phys_state,
+            link_layer,
+            lid,
+            ..self.host.quota.limits.port_attributes()
+        })
+    }
+
+    fn query_gids(&self, _: u8) -> Result<Vec<GidEntry>> {
+        Ok(vec![GidEntry {
+            gid: self.host.address.gid(),
+            gid_type: GidType::INFINIBAND,
+            index: 0,
+            interface_index: None,
+        }])
+    }
+
+    fn query_pkey(&self, _: u8, _: u16) -> Result<u16> {
+        Ok(DEFAULT_PKEY)
+    }
+
+    fn check_reach(&self, verb: &'static str, peer: Gid) -> Result<()> {
+        self.host.address.check_reach(verb, peer, self.host.identity.has_kernel_device)
+    }
+
+    fn alloc_pd(&self) -> Result<Box<dyn contract::ProtectionDomain>> {
+        self.host.check_process("alloc_pd")?;
+        let _ticket = self.host.quota.take("alloc_pd", Object::Domain)?;
+        let id = self.last_domain.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        Ok(Box::new(ProtectionDomain { host: self.host.clone(), id, _ticket }))
+    }
+
+    fn create_channel(&self) -> Result<Box<dyn contract::CompletionChannel>> {
+        self.host.check_process("create_comp_channel")?;
+        self.host.quota.allocate("create_comp_channel")?;
+        Ok(Box::new(Channel::new()?))
+    }
+
+    fn create_cq(&self, request: &CqRequest<'_>) -> Result<NewCompletionQueue> {
+        const VERB: &str = "create_cq";
+        self.host.check_process(VERB)?;
+        let _ticket = self.host.quota.take(VERB, Object::CompletionQueue)?;
+        let channel =
+            request.channel.map(|channel| downcast::<Channel>(VERB, channel)).transpose()?.cloned();
+        let part = arena::allocate(size_of::<Board>()).map_err(|cause| Error::os(VERB, cause))?;
+        let board = Shared::new(part.mapping).expect("the part was made for a board");
+        let bell = Arc::new(Bell {
+            board,
+            channel: channel.as_ref().map(|channel| channel.eventfd.clone()),
+        });
+        channel.iter().for_each(|channel| channel.attach(bell.clone(), request.token));
+        let cq = Arc::new(Cq::new(bell, part.offset, self.host.fences));
+        Ok(NewCompletionQueue {
+            ring: AnyCompletionRing::Shm(Poller::new(cq.clone(), request.capacity)),
+            control: Box::new(CompletionQueue { host: self.host.clone(), cq, channel, _ticket }),
+            capacity: request.capacity,
+        })
+    }
+}
+
+struct CompletionQueue {
+    host: Arc<Host>,
+    cq: Arc<Cq>,
+    channel: Option<Channel>,
+    _ticket: Ticket,
+}
+
+impl contract::CompletionQueue for CompletionQueue {
+    fn arm(&self, solicited_only: bool) -> Result<()> {
+        self.host.check_process("req_notify_cq")?;
+        self.cq.arm(solicited_only);
+        Ok(())
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        if let (Some(channel), Ok(())) = (&self.channel, self.host.check_process("destroy_cq")) {
+            channel.detach(&self.cq.bell);
+        }
+    }
+}
+
+struct ProtectionDomain {
+    host: Arc<Host>,
+    id: u32,
+    _ticket: Ticket,
+}
+
+impl contract::ProtectionDomain for ProtectionDomain {
+    fn allocate(&self, length: usize) -> Result<Mapping> {
+        self.host.check_process("alloc_memory")?;
+        self.host.quota.allocate("alloc_memory")?;
+        arena::allocate(length)
+            .map(|part| part.mapping)
+            .map_err(|cause| Error::os("alloc_memory", cause))
+    }
+
+    unsafe fn register(
+        &self,
+        start: *mut u8,
+        length: usize,
+        access: Access,
+    ) -> Result<Box<dyn contract::Registration>> {
+        Ok(Box::new(Registration::new(&self.host, self.id, start, length, access)?))
+    }
+
+    fn create_qp(&self, request: &QpRequest<'_>) -> Result<NewQueuePair> {
+        const VERB: &str = "create_qp";
+        let (host, limits) = (&self.host, request.limits);
+        host.check_process(VERB)?;
+        let ticket = host.quota.take(VERB, Object::QueuePair)?;
+        let cq = |cq| downcast::<CompletionQueue>(VERB, cq).map(|cq| &cq.cq);
+        let cqs = [cq(request.send_cq)?, cq(request.recv_cq)?];
+        let made = host
+            .agent
+            .start(host)
+            .and_then(|()| host.add_qp(|number| Qp::new(host, number, self.id, cqs, limits)));
+        let qp = made.map_err(|cause| Error::os(VERB, cause))?;
+        Ok(NewQueuePair {
+            number: qp.number,
+            limits,
+            send: AnySendRing::Shm(SendQueue::new(qp.clone(), limits)),
+            recv: AnyRecvRing::Shm(RecvQueue::new(qp.clone(), limits.recv_depth)),
+            control: Box::new(QueuePair::new(qp, ticket)),
+        })
+    }
+}

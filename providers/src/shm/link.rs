@@ -1,0 +1,238 @@
+//! A context's line to another context: its memory, and whether it is still there.
+
+use super::agent::{Agent, Watchee};
+use super::arena::{self, Lineage};
+use super::channel::Bell;
+use super::layout::{Atomics, Board, DeviceBlock, Shared};
+use super::lock;
+use super::message::{self, Description, KNOCK, Request};
+use crate::soft::Grant;
+use memmap2::MmapRaw;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+/// How long work goes on without word from the peer's agent. After that the peer counts as stopped.
+pub(super) const LEASE: Duration = Duration::from_millis(500);
+/// Windows up to this length are faulted in when they are mapped, which is many times cheaper.
+const POPULATE_BYTES: u64 = 64 << 20;
+
+/// A knock was sent within the lease.
+const FRESH: u32 = 0;
+/// The lease has run out. The next request knocks, so an idle link needs no timer.
+const STALE: u32 = 1;
+/// A knock has gone unanswered for a whole lease.
+const SILENT: u32 = 2;
+/// The peer has closed its socket.
+const GONE: u32 = 3;
+
+pub(super) struct Link {
+    standing: AtomicU32,
+    pub(super) device: Shared<DeviceBlock>,
+    /// The peer is in this process, so its addresses are ours.
+    pub(super) is_local: bool,
+    /// The peer's pid, if it is visible from here.
+    pub(super) pid: Option<Pid>,
+    /// The kernel has refused to copy between the two processes.
+    pub(super) copy_forbidden: AtomicBool,
+    pub(super) arena: OwnedFd,
+    socket: OwnedFd,
+    pidfd: Option<OwnedFd>,
+    contact: Mutex<Contact>,
+    /// The latest window for each slot of the peer's key table, with its registration's serial.
+    windows: Mutex<HashMap<usize, (u64, Arc<MmapRaw>)>>,
+    bells: Mutex<HashMap<u64, Weak<Bell>>>,
+    agent: Arc<Agent>,
+    token: u64,
+    lineage: Lineage,
+    this: Weak<Self>,
+}
+
+struct Contact {
+    knocked: Instant,
+    heard: Instant,
+}
+
+impl Link {
+    pub(super) fn new(
+        agent: &Arc<Agent>,
+        socket: OwnedFd,
+        pid: Option<Pid>,
+        arena: OwnedFd,
+        description: &Description,
+        is_local: bool,
+    ) -> io::Result<Arc<Self>> {
+        let device = map_shared(&arena, description.device_offset)?;
+        let now = Instant::now();
+        let link = Arc::new_cyclic(|this| Self {
+            standing: AtomicU32::new(STALE),
+            device,
+            is_local,
+            pid,
+            copy_forbidden: AtomicBool::new(false),
+            arena,
+            socket,
+            pidfd: pid
+                .filter(|_| !is_local)
+                .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()),
+            contact: Mutex::new(Contact { knocked: now, heard: now }),
+            windows: Mutex::default(),
+            bells: Mutex::default(),
+            agent: agent.clone(),
+            token: agent.new_token(),
+            lineage: Lineage::current(),
+            this: this.clone(),
+        });
+        agent.watch(&link.socket, link.token, Watchee::Link(link.this.clone()))?;
+        Ok(link)
+    }
+
+    /// Whether work may go to the peer. The kernel marks the pulse before the death can be waited for.
+    #[inline(always)]
+    pub(super) fn is_answering(&self) -> bool {
+        let died = self.device.pulse.load(Ordering::Relaxed) & libc::FUTEX_OWNER_DIED;
+        died | self.standing.load(Ordering::Relaxed) == FRESH || died == 0 && self.renew()
+    }
+
+    #[cold]
+    fn renew(&self) -> bool {
+        if self
+            .standing
+            .compare_exchange(STALE, FRESH, Ordering::Relaxed, Ordering::Relaxed)
+            .is_ok()
+        {
+            self.knock(0);
+            // A process that is running this needs no proof that it runs.
+            if !self.is_local {
+                self.agent.start_lease(self.this.clone());
+            }
+        }
+        self.standing.load(Ordering::Relaxed) == FRESH
+    }
+
+    /// Asks the peer's agent for an answer, and to serve a queue pair's mailbox first. It returns
+    /// `false` if the socket is full.
+    pub(super) fn knock(&self, qp_number: u32) -> bool {
+        let mut contact = lock(&self.contact);
+        if contact.heard >= contact.knocked {
+            contact.knocked = Instant::now();
+        }
+        match message::send(&self.socket, &Request::new(KNOCK, qp_number), &[]) {
+            Ok(()) => true,
+            Err(Errno::PIPE | Errno::CONNRESET) => {
+                self.standing.store(GONE, Ordering::Relaxed);
+                false
+            }
+            Err(_) => false,
+        }
+    }
+
+    /// Whether the peer's agent has answered since `moment`. If not, it is asked to.
+    pub(super) fn confirm_alive(&self, moment: Instant) -> bool {
+        let Contact { knocked, heard } = *lock(&self.contact);
+        if heard < moment && heard >= knocked {
+            self.knock(0);
+        }
+        heard >= moment
+    }
+
+    /// Run by the agent when the lease is over.
+    pub(super) fn end_lease(&self) {
+        self.listen();
+        let contact = lock(&self.contact);
+        let unanswered = contact.heard < contact.knocked && contact.knocked.elapsed() >= LEASE;
+        let standing = if unanswered { SILENT } else { STALE };
+        let _ =
+            self.standing.compare_exchange(FRESH, standing, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    /// Run by the agent: takes in the peer's answers. It returns `false` once the peer has gone.
+    pub(super) fn listen(&self) -> bool {
+        loop {
+            match message::receive::<Request>(&self.socket, RecvFlags::DONTWAIT) {
+                Ok(_) => {
+                    lock(&self.contact).heard = Instant::now();
+                    let _ = self.standing.compare_exchange(
+                        SILENT,
+                        STALE,
+                        Ordering::Relaxed,
+                        Ordering::Relaxed,
+                    );
+                }
+                Err(Errno::AGAIN) => return true,
+                Err(_) => {
+                    self.standing.store(GONE, Ordering::Relaxed);
+                    return false;
+                }
+            }
+        }
+    }
+
+    pub(super) fn stop_listening(&self) {
+        self.agent.unwatch(&self.socket, self.token);
+    }
+
+    /// Whether no thread of the peer can ever run its code again.
+    pub(super) fn is_dead(&self) -> bool {
+        let Some(pidfd) = &self.pidfd else {
+            return !self.is_local && self.standing.load(Ordering::Relaxed) == GONE;
+        };
+        poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default()))
+            .is_ok_and(|ready| ready > 0)
+    }
+
+    /// A mapping of a registration that lies in the peer's arena. `slot` names its key's entry.
+    pub(super) fn window(&self, slot: usize, grant: &Grant) -> io::Result<Arc<MmapRaw>> {
+        let mut windows = lock(&self.windows);
+        if let Some((_, window)) = windows.get(&slot).filter(|(serial, _)| *serial == grant.serial)
+        {
+            return Ok(window.clone());
+        }
+        let length = usize::try_from(grant.length).map_err(io::Error::other)?;
+        let window = Arc::new(arena::map_window(
+            &self.arena,
+            grant.place,
+            length,
+            grant.length <= POPULATE_BYTES,
+        )?);
+        windows.insert(slot, (grant.serial, window.clone()));
+        Ok(window)
+    }
+
+    /// One of the peer's completion queues. Its queue pairs share one mapping and one descriptor here.
+    pub(super) fn bell(&self, offset: u64, channel: Option<OwnedFd>) -> io::Result<Arc<Bell>> {
+        let mut bells = lock(&self.bells);
+        if let Some(bell) = bells.get(&offset).and_then(Weak::upgrade) {
+            return Ok(bell);
+        }
+        let bell = Arc::new(Bell {
+            board: map_shared::<Board>(&self.arena, offset)?,
+            channel: channel.map(Arc::new),
+        });
+        if bells.len() == bells.capacity() {
+            bells.retain(|_, bell| bell.strong_count() > 0);
+        }
+        bells.insert(offset, Arc::downgrade(&bell));
+        Ok(bell)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if self.lineage.is_current() {
+            self.stop_listening();
+        }
+    }
+}
+
+fn map_shared<T: Atomics>(arena: &OwnedFd, offset: u64) -> io::Result<Shared<T>> {
+    let window = arena::map_window(arena, offset, size_of::<T>(), false)?;
+    Shared::new(window.into()).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}

@@ -1,0 +1,280 @@
+//! The far end of a connection, as its one sender sees it.
+#![allow(unsafe_code)]
+
+use super::arena::{self, Lineage};
+use super::channel::Bell;
+use super::copy::{Action, at};
+use super::fences::Fences;
+use super::foreign::Errand;
+use super::layout::{CELL_BYTES, Door, FOREIGN, QpBlock, Shape, failed_kind, invitation};
+use super::link::Link;
+use super::message::Description;
+use super::protocol::{Arrival, Busy, Mark};
+use crate::contract::{QpState, RnrTimer, Sge};
+use crate::soft::{Faults, Grant, KeyEntry, Obstacle, Stretch, Violation};
+use memmap2::MmapRaw;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{hint, io, ptr};
+
+/// Keys whose registrations are remembered. Others cost a lock.
+const ROUTES: usize = 8;
+/// How often a sender that has just run out of receives looks again before it gives the request to
+/// the backlog, and the pause before each look. Looking slows the receiver down.
+const CREDIT_LOOKS: u32 = 8;
+const CREDIT_PAUSES: u32 = 16;
+
+/// Why a request did not finish. It can be run again, and goes on from where it stopped.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stop {
+    Blocked(Obstacle),
+    /// The peer's agent is working on it.
+    Delegated,
+    Broke(Violation),
+}
+
+pub(super) const SILENCE: Stop = Stop::Blocked(Obstacle::Silence);
+
+/// The way to one of the peer's registrations.
+#[derive(Default)]
+struct Route {
+    key: u32,
+    grant: Grant,
+    /// What turns the peer's addresses into ours, unless the memory is foreign.
+    shift: Option<u64>,
+    _window: Option<Arc<MmapRaw>>,
+}
+
+pub(super) struct Peer {
+    pub(super) block: QpBlock,
+    /// The door as last seen open, or `NEVER`.
+    pub(super) door: Door,
+    mark: *const Mark,
+    fences: Fences,
+    /// The index of the next receive.
+    pub(super) next: u32,
+    posted: u32,
+    /// A message up to this length fits any receive that is known to be posted, from its cell.
+    pub(super) shortest: u32,
+    starved: bool,
+    /// The bytes of the present request that have been moved.
+    pub(super) moved: u32,
+    pub(super) errand: Errand,
+    pub(super) link: Arc<Link>,
+    bell: Arc<Bell>,
+    member: u32,
+    domain: u32,
+    pub(super) number: u32,
+    /// Our own queue pair number and first PSN, and then the epoch that accepted them.
+    pub(super) introduction: (u32, u32),
+    epoch: Option<u16>,
+    pub(super) faults: Option<Faults>,
+    block_offset: u64,
+    lineage: Lineage,
+    routes: [Route; ROUTES],
+}
+
+// SAFETY: `mark` points into `block`, at an atomic.
+unsafe impl Send for Peer {}
+
+impl Peer {
+    pub(super) fn new(
+        link: Arc<Link>,
+        number: u32,
+        description: &Description,
+        channel: Option<OwnedFd>,
+        fences: Fences,
+    ) -> io::Result<Self> {
+        let shape = Some(Shape { slots: description.slots, pieces: description.pieces })
+            .filter(|shape| shape.is_valid());
+        let shape = shape.ok_or(io::ErrorKind::InvalidData)?;
+        let window =
+            arena::map_window(&link.arena, description.block_offset, shape.bytes(), false)?;
+        let block = QpBlock::new(window.into(), shape).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self {
+            mark: ptr::null(),
+            block,
+            door: Door::NEVER,
+            fences: Fences { asymmetric: fences.asymmetric && description.asymmetric_fences != 0 },
+            next: 0,
+            posted: 0,
+            shortest: 0,
+            starved: false,
+            moved: 0,
+            errand: Errand::None,
+            bell: link.bell(description.board_offset, channel)?,
+            link,
+            member: description.member,
+            domain: description.domain,
+            number,
+            introduction: (0, 0),
+            epoch: None,
+            faults: None,
+            block_offset: description.block_offset,
+            lineage: Lineage::current(),
+            routes: Default::default(),
+        })
+    }
+
+    /// Marks this sender busy, if the peer takes requests. Its memory and its receives are ours to
+    /// use until the mark is dropped, which must be before this peer is.
+    #[inline(always)]
+    pub(super) fn enter(&mut self) -> Result<Busy<'static>, Stop> {
+        loop {
+            if self.door != Door::NEVER {
+                // SAFETY: a door was seen open, so `mark` points into the block, which outlives the guard.
+                let busy = unsafe { &*self.mark }.enter(self.fences);
+                if self.block.door() == self.door {
+                    return if self.link.is_answering() { Ok(busy) } else { Err(SILENCE) };
+                }
+            }
+            self.look_again()?;
+        }
+    }
+
+    #[cold]
+    fn look_again(&mut self) -> Result<(), Stop> {
+        let door = self.block.door();
+        self.door = Door::NEVER;
+        if !door.is_open() {
+            return Err(SILENCE);
+        }
+        if self.epoch.is_none() {
+            let (sender, psn) = self.introduction;
+            let invited = invitation(door.epoch(), sender, psn);
+            self.block
+                .invitation
+                .compare_exchange(invited, 0, Ordering::AcqRel, Ordering::Relaxed)
+                .map_err(|_| SILENCE)?;
+            self.epoch = Some(door.epoch());
+            self.mark = self.block.mark(door.epoch());
+            self.next = self.block.first_receive.load(Ordering::Relaxed);
+        }
+        // After a reset it is another connection's.
+        if self.epoch != Some(door.epoch()) {
+            return Err(SILENCE);
+        }
+        (self.door, self.posted) = (door, self.next);
+        Ok(())
+    }
+
+    /// Makes sure that the receive at `next` is posted.
+    #[inline(always)]
+    pub(super) fn await_receive(&mut self) -> Result<(), Stop> {
+        if self.next != self.posted { Ok(()) } else { self.read_credit() }
+    }
+
+    #[inline(never)]
+    fn read_credit(&mut self) -> Result<(), Stop> {
+        for _ in 0..CREDIT_LOOKS {
+            let (posted, shortest) = self.block.credit.read();
+            if posted != self.next {
+                let shortest =
+                    if self.door.has(Door::STRICT) { 0 } else { shortest.min(CELL_BYTES) };
+                (self.posted, self.shortest, self.starved) = (posted, shortest, false);
+                return Ok(());
+            }
+            if self.starved {
+                break;
+            }
+            (0..CREDIT_PAUSES).for_each(|_| hint::spin_loop());
+        }
+        self.starved = true;
+        let timer = RnrTimer::from_code(self.block.rnr_timer.load(Ordering::Relaxed) as u8);
+        Err(timer.map_or(SILENCE, |timer| Stop::Blocked(Obstacle::NotReady(timer))))
+    }
+
+    /// Uses up the receive at `next`.
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, arrival: Arrival, solicited: bool) {
+        self.block.cell(self.next).publish(self.next, arrival);
+        self.next = self.next.wrapping_add(1);
+        if !self.block.watch.is_watched(self.fences) {
+            self.bell.announce(self.member, solicited);
+        }
+    }
+
+    /// Checks an access to the peer's memory, and returns the shift to our addresses if there is one.
+    #[inline(always)]
+    pub(super) fn admit(&mut self, action: Action, target: Sge) -> Result<Option<u64>, Stop> {
+        let (key, entry) = (target.key.0, self.link.device.keys.entry(target.key.0));
+        let place = (ptr::from_ref(entry).addr() / size_of::<KeyEntry>()) % ROUTES;
+        if self.routes[place].key != key || !entry.is(self.routes[place].grant.serial) {
+            self.find_route(place, key);
+        }
+        let route = &self.routes[place];
+        if route.grant.allows(action.needs(), target.address, target.length) {
+            return Ok(route.shift);
+        }
+        hint::cold_path();
+        Err(Stop::Broke(action.violation()))
+    }
+
+    #[cold]
+    fn find_route(&mut self, place: usize, key: u32) {
+        let entry = self.link.device.keys.entry(key);
+        let grant = entry.lend(key, self.domain).unwrap_or_default();
+        let mappable = !self.link.is_local && grant.place != FOREIGN && grant.length > 0;
+        // Memory that cannot be mapped after all is reached as foreign memory is.
+        let window =
+            mappable.then(|| self.link.window(ptr::from_ref(entry).addr(), &grant).ok()).flatten();
+        let mapped = window
+            .as_ref()
+            .map(|window| (window.as_ptr().expose_provenance() as u64).wrapping_sub(grant.start));
+        self.routes[place] = Route {
+            key,
+            grant,
+            shift: mapped.or(self.link.is_local.then_some(0)),
+            _window: window,
+        };
+    }
+
+    /// Carries out one stretch of a request, unless an earlier run did.
+    ///
+    /// # Safety
+    ///
+    /// The mark is set, and the stretch's local memory is the device's. An atomic is 8 aligned bytes.
+    #[inline(always)]
+    pub(super) unsafe fn transfer(&mut self, action: Action, stretch: Stretch) -> Result<(), Stop> {
+        let Stretch { offset, local, far } = stretch;
+        if self.moved >= offset + far.length {
+            return Ok(());
+        }
+        match self.admit(action, far)? {
+            // SAFETY: the range lies in a registration, which cannot end while the mark is set.
+            Some(shift) => unsafe {
+                action.perform(at(local), at(far.address.wrapping_add(shift)), far.length as usize)
+            },
+            // SAFETY: the caller's contract is passed on, and the range was admitted.
+            None => unsafe { self.transfer_foreign(action, stretch) }?,
+        }
+        self.moved = offset + far.length;
+        Ok(())
+    }
+
+    /// Fails the peer's queue pair, as a responder does that has seen a request break its rules.
+    pub(super) fn reject(&mut self, violation: Violation) {
+        let Ok(_busy) = self.enter() else { return };
+        if let Some(status) = violation.at_receive() {
+            self.block
+                .cell(self.next)
+                .publish(self.next, Arrival { length: 0, imm: 0, kind: failed_kind(status) });
+        }
+        // We are its only sender, so nobody is at work and its receives may be flushed at once.
+        self.block.change_door(|door| {
+            door.is_open().then(|| door.with_state(QpState::ERR).with(Door::FLUSH))
+        });
+        Fences::heavy();
+        self.bell.announce(self.member, true);
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        // Looking at a block that its owner has discarded brings pages back, and only we know.
+        if self.lineage.is_current() && self.block.door() == Door(0) {
+            arena::discard(&self.link.arena, self.block_offset, self.block.shape.bytes());
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Receives: publishing them to the sender, and turning their cells into completions.
+#![allow(unsafe_code)]
+
+use super::copy::{at, copy};
+use super::cq::Seat;
+use super::layout::{Apart, CELL_BYTES, Door, failed_kind, kind, status_of};
+use super::protocol::Arrival;
+use super::qp::Qp;
+use crate::contract::{Opcode, QpState, RecvRing, Sge, Status, WorkCompletion};
+use crate::soft::{Rights, Use};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+/// What the poller needs of a receive. It is private, so no peer can change an id or an address.
+#[derive(Default)]
+struct Posted {
+    id: AtomicU64,
+    address: AtomicU64,
+    length: AtomicU32,
+}
+
+pub(super) struct RecvSide {
+    receives: Box<[Posted]>,
+    /// Written by the poster.
+    submitted: Apart<AtomicU32>,
+    /// Written by whoever holds the completion queue's roster.
+    retired: Apart<AtomicU32>,
+    pub(super) seat: Seat,
+}
+
+impl RecvSide {
+    pub(super) fn new(slots: u32, seat: Seat) -> Self {
+        let receives = (0..slots).map(|_| Posted::default()).collect();
+        Self { receives, submitted: Apart::default(), retired: Apart::default(), seat }
+    }
+
+    pub(super) fn has_outstanding(&self) -> bool {
+        self.submitted.load(Ordering::Acquire) != self.retired.load(Ordering::Acquire)
+    }
+
+    /// Forgets every receive, and returns the index of the next. The poller is shut out.
+    pub(super) fn discard(&self) -> u32 {
+        let submitted = self.submitted.load(Ordering::Acquire);
+        self.retired.store(submitted, Ordering::Release);
+        submitted
+    }
+}
+
+impl Qp {
+    /// Whether a message waits for the poller.
+    pub(super) fn has_arrival(&self) -> bool {
+        let next = self.recv.retired.load(Ordering::Acquire);
+        self.block.cell(next).arrival(next).is_some()
+    }
+
+    /// Moves completions to `out` while it has spare capacity.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the roster of the receive queue's completion queue.
+    #[inline(always)]
+    pub(super) unsafe fn pull_receives(&self, out: &mut Vec<WorkCompletion>) {
+        let submitted = self.recv.submitted.load(Ordering::Acquire);
+        let first = self.recv.retired.load(Ordering::Relaxed);
+        // Before the cells: once it says FLUSH, no further cell will come.
+        let flush = self.block.door().has(Door::FLUSH);
+        let mut index = first;
+        while index != submitted && out.len() < out.capacity() {
+            let cell = self.block.cell(index);
+            let arrival = match cell.arrival(index) {
+                Some(arrival) => arrival,
+                None if flush => Arrival { length: 0, imm: 0, kind: failed_kind(Status::FLUSHED) },
+                None => break,
+            };
+            let receive = &self.recv.receives[self.block.slot(index)];
+            if arrival.kind & kind::IN_CELL != 0 {
+                let length = arrival.length.min(receive.length.load(Ordering::Relaxed));
+                // SAFETY: the receive is outstanding, so its first piece is ours to write, and the
+                // length is within both that and a cell.
+                unsafe {
+                    copy(
+                        cell.payload.as_ptr().cast(),
+                        at(receive.address.load(Ordering::Relaxed)),
+                        length as usize,
+                    )
+                };
+            }
+            out.push(WorkCompletion {
+                id: receive.id.load(Ordering::Relaxed),
+                status: status_of(arrival.kind),
+                opcode: if arrival.kind & kind::WRITE == 0 {
+                    Opcode::RECV
+                } else {
+                    Opcode::RECV_WRITE_IMM
+                },
+                byte_len: arrival.length,
+                imm: arrival.imm,
+                has_imm: arrival.kind & kind::IMM != 0,
+                qp_number: self.number,
+                vendor_error: 0,
+            });
+            index = index.wrapping_add(1);
+        }
+        if index != first {
+            self.recv.retired.store(index, Ordering::Release);
+        }
+    }
+}
+
+/// The posting end of a receive queue.
+pub struct RecvQueue {
+    qp: Arc<Qp>,
+    staged: u32,
+    depth: u32,
+    /// The least that any receive so far can take from a cell.
+    shortest: u32,
+}
+
+impl RecvQueue {
+    pub(super) fn new(qp: Arc<Qp>, depth: u32) -> Self {
+        Self { qp, staged: 0, depth, shortest: CELL_BYTES }
+    }
+
+    /// Stages a receive whose later pieces are in its descriptor already.
+    #[inline(never)]
+    fn stage_first(&mut self, id: u64, first: Sge, pieces: usize) {
+        let qp = &*self.qp;
+        let descriptor = qp.block.descriptor(self.staged);
+        descriptor[0].set(first);
+        // A list ends at its first empty piece.
+        if let Some(end) = descriptor.get(pieces) {
+            end.set(Sge::default());
+        }
+        let entry = qp.keys().entry(first.key.0);
+        if !entry.was_used(Use::Receive) {
+            entry.note_use(Use::Receive);
+        }
+        let valid = qp.keys().allows(
+            first.key.0,
+            qp.domain,
+            Rights::LOCAL_WRITE,
+            first.address,
+            first.length,
+        );
+        let from_cell = if valid { first.length.min(CELL_BYTES) } else { 0 };
+        self.shortest = self.shortest.min(from_cell);
+        let receive = &qp.recv.receives[qp.block.slot(self.staged)];
+        receive.id.store(id, Ordering::Relaxed);
+        receive.address.store(first.address, Ordering::Relaxed);
+        receive.length.store(from_cell, Ordering::Relaxed);
+        self.staged = self.staged.wrapping_add(1);
+    }
+}
+
+impl RecvRing for RecvQueue {
+    #[inline(always)]
+    fn has_room(&mut self) -> bool {
+        self.staged.wrapping_sub(self.qp.recv.retired.load(Ordering::Acquire)) < self.depth
+    }
+
+    #[inline(always)]
+    unsafe fn stage(&mut self, id: u64, _length: u32, mut pieces: impl Iterator<Item = Sge>) {
+        let (mut first, mut count) = (pieces.next().unwrap_or_default(), 1);
+        for piece in pieces.filter(|piece| piece.length > 0) {
+            if first.length == 0 {
+                first = piece;
+            } else {
+                self.qp.block.descriptor(self.staged)[count].set(piece);
+                count += 1;
+            }
+        }
+        self.stage_first(id, first, count);
+    }
+
+    #[inline(always)]
+    fn submit(&mut self) -> Result<(), i32> {
+        let qp = &*self.qp;
+        qp.recv.submitted.store(self.staged, Ordering::Release);
+        qp.block.credit.grant(self.staged, self.shortest);
+        // Whoever fails the queue pair runs a heavy fence, so either its flush sees this receive,
+        // or this sees the failure.
+        qp.fences.light();
+        if qp.block.door().state() == QpState::ERR {
+            std::hint::cold_path();
+            qp.recv.seat.announce(true);
+        }
+        Ok(())
+    }
+}

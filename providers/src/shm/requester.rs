@@ -1,0 +1,173 @@
+//! Carrying out one send request.
+#![allow(unsafe_code)]
+
+use super::copy::{Action, at, copy};
+use super::layout::{CELL_BYTES, Piece, kind};
+use super::peer::{Peer, Stop};
+use super::protocol::Arrival;
+use super::qp::Qp;
+use crate::contract::{LocalKey, RemoteAddress, SendFlags, SendOperation, Sge};
+use crate::soft::{Limits, Rights, Stretch, Violation, Work, stretches};
+
+/// Whether the request's own keys cover its pieces.
+#[inline(always)]
+pub(super) fn check_local(qp: &Qp, work: &Work, pieces: &[Sge]) -> Result<(), Stop> {
+    let needed = match work.header.operation {
+        SendOperation::Send { .. } | SendOperation::Write { .. } => Rights::LOCAL_READ,
+        _ => Rights::LOCAL_WRITE,
+    };
+    let covered =
+        |piece: &Sge| qp.keys().allows(piece.key.0, qp.domain, needed, piece.address, piece.length);
+    if work.has(SendFlags::INLINE) || pieces.iter().all(covered) {
+        Ok(())
+    } else {
+        Err(Stop::Broke(Violation::LocalKey))
+    }
+}
+
+impl Peer {
+    /// Runs a request, or as much of it as can be run now.
+    ///
+    /// # Safety
+    ///
+    /// The pieces are the device's, and `work` has passed the checks above the provider.
+    #[inline(always)]
+    pub(super) unsafe fn execute(&mut self, work: &Work, pieces: &[Sge]) -> Result<(), Stop> {
+        let _busy = self.enter()?;
+        let (length, solicited) = (work.length, work.has(SendFlags::SOLICITED));
+        let arrival = |kind, imm: Option<u32>| Arrival {
+            length,
+            imm: imm.unwrap_or(0),
+            kind: kind | imm.map_or(0, |_| kind::IMM),
+        };
+        // SAFETY: the mark is set, and the caller vouches for the rest.
+        unsafe {
+            match work.header.operation {
+                SendOperation::Send { imm } => {
+                    self.await_receive()?;
+                    let kind = self.deliver(length, pieces)?;
+                    self.arrive(arrival(kind, imm), solicited);
+                }
+                SendOperation::Write { to, imm: None } => {
+                    self.access(Action::Write, to, length, pieces)?
+                }
+                SendOperation::Write { to, imm } => {
+                    self.check_operation(Action::Write)?;
+                    self.await_receive()?;
+                    self.access(Action::Write, to, length, pieces)?;
+                    self.arrive(arrival(kind::WRITE, imm), solicited);
+                }
+                SendOperation::Read { from } => self.access(Action::Read, from, length, pieces)?,
+                SendOperation::FetchAdd { word, add } => {
+                    self.access(Action::FetchAdd { add }, word, length, pieces)?
+                }
+                SendOperation::CompareSwap { word, expected, new } => {
+                    self.access(Action::CompareSwap { expected, new }, word, length, pieces)?
+                }
+            }
+        }
+        self.moved = 0;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn check_operation(&self, action: Action) -> Result<(), Stop> {
+        if self.door.allows(action.needs()) {
+            Ok(())
+        } else {
+            Err(Stop::Broke(Violation::OperationForbidden))
+        }
+    }
+
+    /// A one-sided operation. An empty one needs no key.
+    #[inline(always)]
+    unsafe fn access(
+        &mut self,
+        action: Action,
+        remote: RemoteAddress,
+        length: u32,
+        pieces: &[Sge],
+    ) -> Result<(), Stop> {
+        self.check_operation(action)?;
+        let far = Sge { address: remote.address, length, key: LocalKey(remote.key.0) };
+        // SAFETY: the caller's contract is passed on.
+        unsafe { self.transfer_whole(action, pieces, far) }
+    }
+
+    /// Moves a whole message, which is contiguous at the far end.
+    #[inline(always)]
+    unsafe fn transfer_whole(
+        &mut self,
+        action: Action,
+        pieces: &[Sge],
+        far: Sge,
+    ) -> Result<(), Stop> {
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            match pieces {
+                [piece] => self.transfer(action, Stretch { offset: 0, local: piece.address, far }),
+                _ => self.transfer_lists(action, pieces, &[far]),
+            }
+        }
+    }
+
+    /// Puts a message in the next receive or in its cell, and returns the cell's kind.
+    #[inline(always)]
+    unsafe fn deliver(&mut self, length: u32, pieces: &[Sge]) -> Result<u32, Stop> {
+        if length > self.shortest {
+            let first = self.block.descriptor(self.next)[0].get();
+            if length > first.length {
+                // SAFETY: the caller's contract is passed on.
+                return unsafe { self.scatter(length, pieces) }.map(|()| 0);
+            }
+            let far = Sge { length, ..first };
+            if length > CELL_BYTES {
+                // SAFETY: the caller's contract is passed on.
+                return unsafe { self.transfer_whole(Action::Deliver, pieces, far) }.map(|()| 0);
+            }
+            self.admit(Action::Deliver, far)?;
+        }
+        let mut end = self.block.cell(self.next).payload.as_ptr().cast::<u8>().cast_mut();
+        for piece in pieces {
+            // SAFETY: the pieces add up to `length`, which fits the cell, and the cell is ours.
+            unsafe { copy(at(piece.address), end, piece.length as usize) };
+            end = end.wrapping_add(piece.length as usize);
+        }
+        Ok(kind::IN_CELL)
+    }
+
+    /// Lays a message over all the pieces of the next receive.
+    #[inline(never)]
+    unsafe fn scatter(&mut self, length: u32, pieces: &[Sge]) -> Result<(), Stop> {
+        let (mut receive, mut count) = ([Sge::default(); Limits::HIGHEST.max_sge as usize], 0);
+        for piece in self
+            .block
+            .descriptor(self.next)
+            .iter()
+            .map(Piece::get)
+            .take_while(|piece| piece.length > 0)
+        {
+            receive[count] = piece;
+            count += 1;
+        }
+        if receive.iter().map(|piece| u64::from(piece.length)).sum::<u64>() < length.into() {
+            return Err(Stop::Broke(Violation::ReceiveTooShort));
+        }
+        // SAFETY: the caller's contract is passed on.
+        unsafe { self.transfer_lists(Action::Deliver, pieces, &receive[..count]) }
+    }
+
+    /// Checks every stretch before it moves any, so that a refused request changes nothing.
+    #[inline(never)]
+    unsafe fn transfer_lists(
+        &mut self,
+        action: Action,
+        local: &[Sge],
+        far: &[Sge],
+    ) -> Result<(), Stop> {
+        let stretches = || stretches(local.iter().copied(), far.iter().copied());
+        stretches().try_for_each(|stretch| self.admit(action, stretch.far).map(drop))?;
+        // SAFETY: the caller's contract is passed on.
+        stretches().try_for_each(|stretch| unsafe { self.transfer(action, stretch) })
+    }
+}

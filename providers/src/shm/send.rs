@@ -1,0 +1,332 @@
+//! The posting end of a send queue, and the ring that takes its completions to the poller.
+#![allow(unsafe_code)]
+
+use super::backlog::Backlog;
+use super::copy::{at, copy};
+use super::cq::Seat;
+use super::fences::Fences;
+use super::layout::{Apart, Door};
+use super::lock;
+use super::peer::Peer;
+use super::protocol::Watch;
+use super::qp::Qp;
+use super::requester::check_local;
+use crate::contract::{
+    LocalKey, Opcode, QueueLimits, RemoteAddress, SendFlags, SendHeader, SendOperation, SendRing,
+    Sge, Status, WorkCompletion,
+};
+use crate::soft::{Faults, Work};
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+/// A send request's completion, on its way to the poller.
+#[derive(Default)]
+struct Done {
+    id: AtomicU64,
+    sequence: AtomicU64,
+    status: AtomicU32,
+    /// The opcode above the length.
+    detail: AtomicU64,
+}
+
+/// What runs requests. It is the poster's while the backlog has nothing submitted, and otherwise
+/// belongs to whoever holds the backlog's lock.
+#[derive(Default)]
+pub(super) struct Requester {
+    pub(super) peer: Option<Peer>,
+    completed: u32,
+    announced: u32,
+    failed: bool,
+}
+
+pub(super) struct SendSide {
+    pub(super) requester: UnsafeCell<Requester>,
+    pub(super) backlog: Mutex<Backlog>,
+    /// The backlog has submitted work.
+    pub(super) stalled: AtomicBool,
+    /// Counts resets, each of which frees every slot.
+    pub(super) resets: AtomicU32,
+    pub(super) watch: Watch,
+    pub(super) seat: Seat,
+    done: Box<[Done]>,
+    published: Apart<AtomicU32>,
+    /// The completions that the poller has taken, and the sequence of the last.
+    taken: Apart<(AtomicU32, AtomicU64)>,
+}
+
+// SAFETY: the requester has one owner at a time, and everything else is `Sync`.
+unsafe impl Sync for SendSide {}
+
+impl SendSide {
+    pub(super) fn new(limits: QueueLimits, seat: Seat) -> Self {
+        // Twice the depth, as a post may race with a reset.
+        let slots = (2 * limits.send_depth).next_power_of_two();
+        Self {
+            requester: UnsafeCell::default(),
+            backlog: Mutex::new(Backlog::new(limits)),
+            stalled: AtomicBool::new(false),
+            resets: AtomicU32::new(0),
+            watch: Watch::default(),
+            seat,
+            done: (0..slots).map(|_| Done::default()).collect(),
+            published: Apart::default(),
+            taken: Apart::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn entry(&self, index: u32) -> &Done {
+        // SAFETY: the length is a power of two.
+        unsafe { self.done.get_unchecked(index as usize & (self.done.len() - 1)) }
+    }
+
+    #[inline(always)]
+    pub(super) fn complete(&self, requester: &mut Requester, work: &Work, status: Status) {
+        if status != Status::SUCCESS {
+            requester.failed = true;
+        } else if !work.has(SendFlags::SIGNALED) {
+            return;
+        }
+        let done = self.entry(requester.completed);
+        done.id.store(work.header.id, Ordering::Relaxed);
+        done.sequence.store(work.sequence, Ordering::Relaxed);
+        done.status.store(status.0, Ordering::Relaxed);
+        done.detail
+            .store(u64::from(work.opcode().0) << 32 | u64::from(work.length), Ordering::Relaxed);
+        requester.completed = requester.completed.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(&self, requester: &mut Requester, fences: Fences) {
+        if requester.completed != requester.announced {
+            requester.announced = requester.completed;
+            self.published.store(requester.completed, Ordering::Release);
+            if !self.watch.is_watched(fences) {
+                self.seat.announce(std::mem::take(&mut requester.failed));
+            }
+        }
+    }
+
+    /// Moves completions to `out` while it has spare capacity.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the roster of the send queue's completion queue.
+    #[inline(always)]
+    pub(super) unsafe fn pull(&self, qp_number: u32, out: &mut Vec<WorkCompletion>) {
+        let (taken, retired) = &*self.taken;
+        let first = taken.load(Ordering::Relaxed);
+        let waiting = self.published.load(Ordering::Acquire).wrapping_sub(first);
+        let count = (waiting as usize).min(out.capacity() - out.len()) as u32;
+        if count == 0 {
+            return;
+        }
+        out.extend((0..count).map(|offset| {
+            let done = self.entry(first.wrapping_add(offset));
+            let detail = done.detail.load(Ordering::Relaxed);
+            WorkCompletion {
+                id: done.id.load(Ordering::Relaxed),
+                status: Status(done.status.load(Ordering::Relaxed)),
+                opcode: Opcode((detail >> 32) as u8),
+                byte_len: detail as u32,
+                qp_number,
+                ..WorkCompletion::default()
+            }
+        }));
+        let end = first.wrapping_add(count);
+        taken.store(end, Ordering::Relaxed);
+        retired.store(
+            self.entry(end.wrapping_sub(1)).sequence.load(Ordering::Relaxed),
+            Ordering::Release,
+        );
+    }
+}
+
+/// The posting end of a send queue. A request runs as it is staged, unless it has to wait.
+pub struct SendQueue {
+    qp: Arc<Qp>,
+    /// While the queue pair's door is this, the backlog is empty and the requester is ours.
+    direct: Door,
+    staged: u64,
+    /// The value of `staged` at which the queue was last known to be full.
+    full_at: u64,
+    depth: u32,
+    resets: u32,
+    scratch: Box<Scratch>,
+}
+
+/// Where a request of several pieces is put together.
+struct Scratch {
+    pieces: Vec<Sge>,
+    inline: Vec<u8>,
+}
+
+impl SendQueue {
+    pub(super) fn new(qp: Arc<Qp>, limits: QueueLimits) -> Self {
+        let scratch = Scratch {
+            pieces: Vec::with_capacity(limits.send_pieces as usize),
+            inline: vec![0; limits.inline_bytes as usize],
+        };
+        Self {
+            qp,
+            direct: Door::NEVER,
+            staged: 0,
+            full_at: 0,
+            depth: limits.send_depth,
+            resets: 0,
+            scratch: Box::new(scratch),
+        }
+    }
+
+    /// As on an adapter, a slot is free once its completion, or a later one, has been polled.
+    #[inline(never)]
+    fn find_room(&mut self) -> bool {
+        self.notice_reset();
+        let retired = self.qp.send.taken.1.load(Ordering::Acquire);
+        self.full_at = self.full_at.max(retired + u64::from(self.depth));
+        self.staged < self.full_at
+    }
+
+    fn notice_reset(&mut self) {
+        let resets = self.qp.send.resets.load(Ordering::Acquire);
+        if std::mem::replace(&mut self.resets, resets) != resets {
+            self.full_at = self.staged + u64::from(self.depth);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn run(&mut self, header: SendHeader, length: u32, pieces: &[Sge]) {
+        let (qp, work) = (&*self.qp, Work { header, length, sequence: self.staged + 1 });
+        if qp.block.door() == self.direct {
+            // SAFETY: the requester is ours while `direct` holds.
+            let requester = unsafe { &mut *qp.send.requester.get() };
+            if let Some(peer) = &mut requester.peer
+                && check_local(qp, &work, pieces).is_ok()
+                // SAFETY: the contract of `stage`.
+                && unsafe { peer.execute(&work, pieces) }.is_ok()
+            {
+                qp.send.complete(requester, &work, Status::SUCCESS);
+                self.staged += 1;
+                return;
+            }
+        }
+        // SAFETY: the contract of `stage`.
+        unsafe { self.hold(work, pieces) }
+    }
+
+    /// Leaves a request to the backlog, which also finds out why it could not run.
+    #[cold]
+    unsafe fn hold(&mut self, work: Work, pieces: &[Sge]) {
+        self.direct = Door::NEVER;
+        self.notice_reset();
+        self.staged += 1;
+        let plan = self.qp.host.quota.faults.as_ref().map(Faults::plan_request).unwrap_or_default();
+        // SAFETY: the contract of `stage`, and `stage_list` has joined inline pieces.
+        unsafe { lock(&self.qp.send.backlog).held.push(work, pieces, plan) };
+    }
+
+    // The commonest requests get copies of `run` of their own, in which all else folds away.
+
+    #[inline(never)]
+    unsafe fn stage_send(
+        &mut self,
+        id: u64,
+        flags: SendFlags,
+        address: u64,
+        length: u32,
+        key: LocalKey,
+    ) {
+        let header = SendHeader { id, flags, operation: SendOperation::Send { imm: None } };
+        // SAFETY: the contract of `stage`.
+        unsafe { self.run(header, length, &[Sge { address, length, key }]) }
+    }
+
+    #[inline(never)]
+    unsafe fn stage_write(&mut self, id: u64, flags: SendFlags, to: RemoteAddress, piece: &Sge) {
+        let header = SendHeader { id, flags, operation: SendOperation::Write { to, imm: None } };
+        // SAFETY: the contract of `stage`.
+        unsafe { self.run(header, piece.length, &[*piece]) }
+    }
+
+    #[inline(never)]
+    unsafe fn stage_any(&mut self, header: SendHeader, length: u32, pieces: &[Sge]) {
+        // SAFETY: the contract of `stage`.
+        unsafe { self.run(header, length, pieces) }
+    }
+
+    #[inline(never)]
+    unsafe fn stage_list(
+        &mut self,
+        header: SendHeader,
+        length: u32,
+        pieces: impl Iterator<Item = Sge>,
+    ) {
+        let mut list = std::mem::take(&mut self.scratch.pieces);
+        list.clear();
+        if header.flags.contains(SendFlags::INLINE) {
+            let start = self.scratch.inline.as_mut_ptr();
+            pieces.fold(start, |end, piece| {
+                // SAFETY: the pieces are readable, and add up to no more than the inline limit.
+                unsafe { copy(at(piece.address), end, piece.length as usize) };
+                end.wrapping_add(piece.length as usize)
+            });
+            list.push(Sge::new(start, length, LocalKey::default()));
+        } else {
+            list.extend(pieces);
+        }
+        // SAFETY: the contract of `stage`.
+        unsafe { self.stage_any(header, length, &list) };
+        self.scratch.pieces = list;
+    }
+
+    #[inline(never)]
+    fn ring(&mut self) {
+        let qp = &*self.qp;
+        if self.direct == Door::NEVER {
+            self.direct = qp.submit_backlog();
+        } else {
+            // SAFETY: the requester is ours while `direct` holds.
+            qp.send.publish(unsafe { &mut *qp.send.requester.get() }, qp.fences);
+        }
+    }
+}
+
+impl SendRing for SendQueue {
+    #[inline(always)]
+    fn has_room(&mut self) -> bool {
+        self.staged < self.full_at || self.find_room()
+    }
+
+    #[inline(always)]
+    unsafe fn stage(
+        &mut self,
+        header: SendHeader,
+        length: u32,
+        mut pieces: impl Iterator<Item = Sge>,
+    ) {
+        let SendHeader { id, flags, operation } = header;
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            match (pieces.next(), pieces.next(), operation) {
+                (None, ..) => self.stage_any(header, length, &[]),
+                (Some(piece), None, SendOperation::Send { imm: None }) => {
+                    self.stage_send(id, flags, piece.address, length, piece.key)
+                }
+                (Some(piece), None, SendOperation::Write { to, imm: None }) => {
+                    self.stage_write(id, flags, to, &piece)
+                }
+                (Some(piece), None, _) => self.stage_any(header, length, &[piece]),
+                (Some(first), Some(second), _) => {
+                    self.stage_list(header, length, [first, second].into_iter().chain(pieces))
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn submit(&mut self) -> Result<(), i32> {
+        self.ring();
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! What a software device offers, and how much of it is in use.
+
+use super::{Faults, keys};
+use crate::contract::{
+    AtomicSupport, Capabilities, DeviceAttributes, Error, ErrorKind, Features, Mtu, PortAttributes,
+    Result,
+};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// The limits of a software device. The defaults are those of `shm0`, and the highest allowed.
+///
+/// The counts of objects hold for each open context.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The optional operations that it has.
+    pub features: Features,
+    /// The most protection domains.
+    pub max_pd: u32,
+    /// The most registrations.
+    pub max_mr: u32,
+    /// The longest registration, in bytes.
+    pub max_mr_size: u64,
+    /// The most completion queues.
+    pub max_cq: u32,
+    /// The most entries in a completion queue.
+    pub max_cqe: u32,
+    /// The most queue pairs.
+    pub max_qp: u32,
+    /// The deepest send or receive queue.
+    pub max_qp_wr: u32,
+    /// The most pieces in a request.
+    pub max_sge: u32,
+    /// The most inline bytes in a request.
+    pub max_inline_data: u32,
+    /// The most reads and atomics in flight on a queue pair, in each direction.
+    pub max_qp_rd_atom: u8,
+    /// The longest message, in bytes.
+    pub max_msg_sz: u32,
+    /// The port's MTU.
+    pub mtu: Mtu,
+}
+
+impl Limits {
+    pub(crate) const HIGHEST: Self = Self {
+        features: Features::all(),
+        max_pd: 1 << 20,
+        max_mr: keys::SLOTS as u32,
+        max_mr_size: 1 << 46,
+        max_cq: 1 << 16,
+        max_cqe: 1 << 22,
+        max_qp: 1 << 16,
+        max_qp_wr: 1 << 16,
+        max_sge: 32,
+        max_inline_data: 1024,
+        max_qp_rd_atom: 128,
+        max_msg_sz: 1 << 31,
+        mtu: Mtu::BYTES_4096,
+    };
+
+    pub(crate) fn check(&self, verb: &'static str) -> Result<()> {
+        macro_rules! at_most_the_default {
+            ($($field:ident),*) => {$(
+                let (value, limit) = (self.$field, Self::HIGHEST.$field);
+                if value > limit {
+                    let message = format_args!("{} is {value}, but the limit is {limit}", stringify!($field));
+                    return Err(Error::new(ErrorKind::LimitExceeded, verb, message));
+                }
+            )*};
+        }
+        at_most_the_default!(
+            max_pd,
+            max_mr,
+            max_mr_size,
+            max_cq,
+            max_cqe,
+            max_qp,
+            max_qp_wr,
+            max_sge,
+            max_inline_data,
+            max_qp_rd_atom,
+            max_msg_sz,
+            mtu
+        );
+        Ok(())
+    }
+
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            features: self.features,
+            max_inline_data: self.max_inline_data,
+            completion_vectors: 1,
+        }
+    }
+
+    pub(crate) fn device_attributes(&self, guid: u64) -> DeviceAttributes {
+        let has_atomics = self.features.contains(Features::ATOMICS);
+        DeviceAttributes {
+            fw_ver: env!("CARGO_PKG_VERSION").into(),
+            node_guid: guid,
+            sys_image_guid: guid,
+            phys_port_cnt: 1,
+            max_mr_size: self.max_mr_size,
+            page_size_cap: !0xfff,
+            max_qp: self.max_qp,
+            max_qp_wr: self.max_qp_wr,
+            max_sge: self.max_sge,
+            max_sge_rd: self.max_sge,
+            max_cq: self.max_cq,
+            max_cqe: self.max_cqe,
+            max_mr: self.max_mr,
+            max_pd: self.max_pd,
+            max_qp_rd_atom: self.max_qp_rd_atom.into(),
+            max_qp_init_rd_atom: self.max_qp_rd_atom.into(),
+            max_res_rd_atom: self.max_qp * u32::from(self.max_qp_rd_atom),
+            atomic_cap: if has_atomics { AtomicSupport::GLOBAL } else { AtomicSupport::NONE },
+            max_pkeys: 1,
+            ..DeviceAttributes::default()
+        }
+    }
+
+    pub(crate) fn port_attributes(&self) -> PortAttributes {
+        PortAttributes {
+            max_mtu: self.mtu,
+            active_mtu: self.mtu,
+            max_msg_sz: self.max_msg_sz,
+            gid_tbl_len: 1,
+            pkey_tbl_len: 1,
+            max_vl_num: 1,
+            active_width: 1,
+            active_speed: 1,
+            ..PortAttributes::default()
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self::HIGHEST
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Object {
+    Domain,
+    Registration,
+    CompletionQueue,
+    QueuePair,
+}
+
+/// Counts a context's objects against its limits, and fails the allocation that a test has chosen.
+pub(crate) struct Quota {
+    pub(crate) limits: Limits,
+    pub(crate) faults: Option<Faults>,
+    used: [Arc<AtomicU32>; 4],
+}
+
+/// One object's share of a quota.
+pub(crate) struct Ticket(Arc<AtomicU32>);
+
+impl Quota {
+    pub(crate) fn new(limits: Limits, faults: Option<Faults>) -> Self {
+        Self { limits, faults, used: Default::default() }
+    }
+
+    /// An allocation that has no limit of its own.
+    pub(crate) fn allocate(&self, verb: &'static str) -> Result<()> {
+        if self.faults.as_ref().is_some_and(Faults::fails_allocation) {
+            return Err(Error::new(
+                ErrorKind::Exhausted,
+                verb,
+                "the allocation failed, as the test asked",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn take(&self, verb: &'static str, object: Object) -> Result<Ticket> {
+        self.allocate(verb)?;
+        let (name, limit) = match object {
+            Object::Domain => ("max_pd", self.limits.max_pd),
+            Object::Registration => ("max_mr", self.limits.max_mr),
+            Object::CompletionQueue => ("max_cq", self.limits.max_cq),
+            Object::QueuePair => ("max_qp", self.limits.max_qp),
+        };
+        let used = &self.used[object as usize];
+        match used.fetch_update(Ordering::Acquire, Ordering::Acquire, |used| {
+            (used < limit).then_some(used + 1)
+        }) {
+            Ok(_) => Ok(Ticket(used.clone())),
+            Err(_) => Err(Error::new(
+                ErrorKind::Exhausted,
+                verb,
+                format_args!("the device's {name} is {limit}, and that many exist"),
+            )),
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Release);
+    }
+}
