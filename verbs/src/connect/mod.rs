@@ -8,7 +8,7 @@ pub use endpoint::Endpoint;
 pub(crate) use gids::{list_entries, select_gid};
 pub use options::ConnectOptions;
 
-use crate::control::{Tracked, check_mtu};
+use crate::control::Tracked;
 use crate::{
     Access, AddressVector, Error, ErrorKind, Features, GlobalRoute, LinkLayer, QpAttributes,
     QpState, QueuePairHandle, Result,
@@ -24,7 +24,9 @@ pub(crate) struct Offer {
 
 impl QueuePairHandle {
     /// Moves a raw queue pair from RESET to INIT, where it takes receives, and keeps `options` for
-    /// [`endpoint`](Self::endpoint) and [`connect`](Self::connect). A safe one is built in INIT.
+    /// [`endpoint`](Self::endpoint) and [`connect`](Self::connect).
+    ///
+    /// A safe one is built in INIT. There this replaces the options, and with them the endpoint.
     pub fn init(&self, options: &ConnectOptions) -> Result<()> {
         self.init_locked(&mut *self.lock("init")?, options)
     }
@@ -121,7 +123,7 @@ impl QueuePairHandle {
         endpoint.mtu = options.mtu.unwrap_or(link.active_mtu);
         endpoint.initiator_depth = depth(device.max_qp_init_rd_atom);
         endpoint.responder_depth = depth(device.max_qp_rd_atom);
-        check_mtu("endpoint", endpoint.mtu, &link)?;
+
         Ok(endpoint)
     }
 

@@ -1,3 +1,4 @@
+use crate::control::check_mtu;
 use crate::limits::at_most;
 use crate::{Access, AckTimeout, Context, Gid, Mtu, Result, RnrTimer};
 use std::time::Duration;
@@ -73,6 +74,9 @@ impl ConnectOptions {
         let deepest = device.max_qp_init_rd_atom.min(device.max_qp_rd_atom);
         let read_depth = u32::from(self.read_depth.unwrap_or(0));
         at_most("init", ("read_depth", read_depth), ("the device's max_qp_rd_atom", deepest))?;
+        if let Some(mtu) = self.mtu {
+            check_mtu("init", mtu, &context.query_port(self.port)?)?;
+        }
         at_most("init", ("retries", self.retries), ("the limit", 7))?;
         at_most("init", ("rnr_retries", self.rnr_retries), ("the limit", 7))?;
         at_most("init", ("service_level", self.service_level), ("the limit", 15))

@@ -94,9 +94,16 @@ impl QueuePairHandle {
     }
 
     /// Asks the device for the attributes.
+    ///
+    /// A peer's bad request can fail a queue pair that has nothing posted, and so without any
+    /// completion. A query finds that out, and flushes the receives that were posted since.
     #[doc(alias = "ibv_query_qp")]
     pub fn query(&self) -> Result<QpAttributes> {
-        self.provider().query()
+        let attributes = self.provider().query()?;
+        if attributes.state == Some(QpState::ERR) && self.is_safe_level() {
+            self.fail();
+        }
+        Ok(attributes)
     }
 
     /// Asks the device for the state.
@@ -132,6 +139,10 @@ impl QueuePairHandle {
         }
         transitions::check(tracked.state, attributes)?;
         checks::check_values(self.pd().context(), tracked.port, attributes)?;
+        if next == QpState::ERR {
+            // First, so that no receive slips in behind the device's flush.
+            self.enter(tracked, next);
+        }
         if let Err(error) = self.provider().modify(attributes) {
             return Err(self.diagnose(tracked, attributes, error));
         }
@@ -146,7 +157,7 @@ impl QueuePairHandle {
 
     /// Explains a change that passed every check here, and that the device refused.
     fn diagnose(&self, tracked: &mut Tracked, attributes: &QpAttributes, error: Error) -> Error {
-        if let Ok(QpAttributes { state: Some(actual), .. }) = self.query()
+        if let Ok(QpAttributes { state: Some(actual), .. }) = self.provider().query()
             && actual != tracked.state
         {
             self.enter(tracked, actual);

@@ -113,6 +113,9 @@ impl<K: kind::Outgoing, M> Request<K, M> {
 
 impl<M: Sink> Request<kind::Fetch, M> {
     /// Reads all of `from` into the start of `sink`.
+    ///
+    /// On rxe a dishonest peer can acknowledge a read and send nothing, which leaves the sink's old
+    /// bytes in place. Before you show such a peer what it read to you, zero the sink.
     #[inline(always)]
     pub fn read(sink: M, from: RemoteRegion) -> Self {
         Self::new(sink, Opcode::READ, SendOperation::Read { from: from.start() }, from.len())

@@ -205,7 +205,8 @@ impl SendBatch<'_> {
 impl Drop for SendBatch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.is_empty {
+        // A batch that was open during a fork is the parent's to submit.
+        if !self.is_empty && !self.queue.raw.is_inherited() {
             self.queue.submit();
         }
     }

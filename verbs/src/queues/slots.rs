@@ -300,7 +300,9 @@ impl Finished {
             // From the newest member back. A member that reported nothing succeeded if any later
             // segment reported, as segments complete in order.
             let mut implied = last_status != Status::CANCELLED;
-            for member in table.members_before(self.slot) {
+            // Counted first: once the oldest member is free, the poster may put new ones before it.
+            let members = table.members_before(self.slot).count();
+            for member in table.members_before(self.slot).take(members) {
                 match Status(member.tag.get() as u32) {
                     Status::SUCCESS => confirmed += u32::from(implied),
                     failure => (status, confirmed, implied) = (failure, 0, true),
@@ -366,8 +368,8 @@ impl Table {
         (slot.addr() - self.slots.as_ptr().addr()) / size_of::<Slot>()
     }
 
-    /// The members of the operation that ends at `last`, newest first. The slot before its first
-    /// member is never one: the poster starts an operation only if there are slots for all of it.
+    /// The members of the operation that ends at `last`, newest first. While they are all occupied the
+    /// slot before them is no member, as the poster starts an operation only if all of it fits.
     fn members_before(&self, last: *const Slot) -> impl Iterator<Item = &Slot> {
         let (before, from_last) = self.slots.split_at(self.index_of(last));
         let backwards = before.iter().rev().chain(from_last.iter().rev());

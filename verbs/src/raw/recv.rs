@@ -43,7 +43,7 @@ impl RecvQueue {
     /// # Safety
     ///
     /// The device may write the pieces, so nothing else uses or frees them until the receive has
-    /// completed, or the queue pair has been reset or closed.
+    /// completed, or the queue pair has closed. A reset is no barrier on every device.
     #[inline(always)]
     #[doc(alias = "ibv_post_recv")]
     pub unsafe fn post(&mut self, id: u64, pieces: &[Sge]) -> Result<(), PostError> {

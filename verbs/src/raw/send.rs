@@ -7,7 +7,7 @@ use super::{
 };
 use crate::contract::{SendHeader, SendRing};
 use crate::control::Permit;
-use crate::gate::Gate;
+use crate::gate::{FORKED, Gate};
 use crate::{PostError, QueuePairHandle};
 use rdma_verbs_providers::queues::AnySendRing;
 use std::fmt;
@@ -95,7 +95,7 @@ impl SendQueue {
     /// # Safety
     ///
     /// Inline pieces are readable during the call. Other pieces are the device's until the request
-    /// has completed, or the queue pair has been reset or closed: until then nothing frees or
+    /// has completed, or the queue pair has closed: until then nothing frees or
     /// writes them, and nothing reads those of a read or an atomic.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
@@ -156,6 +156,11 @@ impl SendQueue {
             refuse_if(word.address % 8 != 0, PostError::Misaligned { address: word.address })?;
         }
         Ok(length as u32)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.gate.get() == FORKED
     }
 
     #[inline(always)]
