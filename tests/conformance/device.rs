@@ -21,7 +21,7 @@ pub fn add(suite: &mut Suite) {
         default_partition_is_first,
         two_contexts_connect,
         agrees_with_sysfs.only(Provider::Rxe),
-        has_every_feature.only(Provider::Rxe),
+        has_every_feature,
         gids_are_the_interface_addresses.only(Provider::Rxe).in_guest(),
     );
 }

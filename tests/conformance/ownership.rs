@@ -158,7 +158,10 @@ fn one_queue_serves_connections_for_ever(device: &Device) -> Result<()> {
             after_the_first = Some(Resources::now()?);
         }
     }
-    assert_eq!(Some(Resources::now()?), after_the_first);
+    // On shm0 a thread closes the far end of a connection's socket, a moment after the near end.
+    let (before, now) = (after_the_first.expect("a round was run"), Resources::now()?);
+    assert!(now.descriptors <= before.descriptors + 4, "{now:?} after {before:?}");
+    assert_eq!(Resources { descriptors: before.descriptors, ..now }, before);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ pub fn add(suite: &mut Suite) {
         heap_memory_at_an_odd_address,
         wrong_local_key_fails_the_request,
         bad_arguments_are_named,
-        unusable_memory_is_explained.only(Provider::Rxe),
+        unusable_memory_is_explained,
         locked_memory_limit_is_explained.only(Provider::Rxe),
     );
 }

@@ -6,8 +6,9 @@ use crate::suite::CASE_SECONDS;
 use anyhow::{Context, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Uid, alarm, fork, setuid};
-use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Barrier, Once};
+use std::{fs, hint, thread};
 
 const NOBODY: Uid = Uid::from_raw(65534);
 
@@ -28,6 +29,8 @@ pub struct Resources {
 impl Resources {
     /// Counts them.
     pub fn now() -> Result<Self> {
+        static WARM_UP: Once = Once::new();
+        WARM_UP.call_once(fill_thread_caches);
         let maps = fs::read_to_string("/proc/self/maps")?;
         let length = |line: &str| {
             let (start, end) = line.split_once(' ')?.0.split_once('-')?;
@@ -45,6 +48,20 @@ impl Resources {
             mapped_bytes: lengths.iter().sum(),
             pinned_kib: pinned.context("no VmPin")?.trim().parse()?,
         })
+    }
+}
+
+/// The C library keeps the stack and the heap of a thread that has ended, for the next one. So the
+/// first threads of a provider would look like a leak.
+fn fill_thread_caches() {
+    static TOGETHER: Barrier = Barrier::new(THREADS);
+    const THREADS: usize = 4;
+    let allocate = || {
+        let _block = hint::black_box(Box::new(0u8));
+        TOGETHER.wait();
+    };
+    for thread in [(); THREADS].map(|()| thread::spawn(allocate)) {
+        thread.join().expect("the thread only allocates");
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::RwLock;
 use std::{env, fs};
 
 /// The providers under test.
-const PROVIDERS: &[Provider] = &[Provider::Rxe];
+const PROVIDERS: &[Provider] = &[Provider::Rxe, Provider::Shm];
 
 /// Lists, with commas, the providers whose absence is a failure.
 const REQUIRE: &str = "RDMA_VERBS_TEST_REQUIRE";
