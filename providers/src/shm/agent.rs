@@ -102,9 +102,9 @@ impl Agent {
     }
 
     /// Closing is not enough, as epoll watches a socket until a forked child has closed it too.
-    pub(super) fn unwatch(&self, socket: impl AsFd, token: u64) {
+    pub(super) fn unwatch(&self, files: impl IntoIterator<Item = impl AsFd>, token: u64) {
         if lock(&self.watched).remove(&token).is_some() {
-            let _ = epoll::delete(&self.epoll, socket);
+            files.into_iter().for_each(|file| _ = epoll::delete(&self.epoll, file));
         }
     }
 
@@ -150,7 +150,7 @@ impl Agent {
             Some(Watchee::Listener(listener)) => host.accept_all(&listener),
             Some(Watchee::Client(socket)) => {
                 if !host.answer(&socket) {
-                    self.unwatch(&socket, token);
+                    self.unwatch([&socket], token);
                 }
             }
             Some(Watchee::Link(link)) => {

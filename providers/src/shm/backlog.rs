@@ -3,6 +3,7 @@
 //! The poster, a poll of the send queue's completions and the agent all drive it, under its lock.
 #![allow(unsafe_code)]
 
+use super::foreign::Errand;
 use super::layout::Door;
 use super::link::LEASE;
 use super::lock;
@@ -12,7 +13,7 @@ use super::requester::check_local;
 use crate::contract::{QpAttributes, QpState, QueueLimits, Sge, Status};
 use crate::soft::{Faults, Held, HeldWork, Obstacle, Patience, Verdict};
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(super) struct Backlog {
     pub(super) held: HeldWork,
@@ -162,14 +163,17 @@ impl Qp {
         if [&self.host.quota.faults, &peer.faults].into_iter().flatten().any(Faults::is_port_down) {
             return Err(SILENCE);
         }
+        if peer.errand != Errand::None {
+            peer.await_errand()?;
+        }
         // SAFETY: the request was staged under the contract of `stage`, and has not completed.
         unsafe { peer.execute(&head.work, pieces) }
     }
 
     /// How long the first request has waited, if any does.
-    pub(super) fn tick_backlog(&self) -> Option<std::time::Duration> {
+    pub(super) fn tick_backlog(&self) -> Option<Duration> {
         let mut backlog = lock(&self.send.backlog);
         self.run_backlog(&mut backlog)
-            .then(|| backlog.patience.since().map(|since| since.elapsed()).unwrap_or_default())
+            .then(|| backlog.patience.since().map_or(Duration::MAX, |since| since.elapsed()))
     }
 }

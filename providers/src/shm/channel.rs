@@ -21,9 +21,8 @@ impl Bell {
     #[inline(never)]
     pub(super) fn announce(&self, member: u32, solicited: bool) {
         self.board.raise(member);
-        if self.board.trip(solicited) {
-            self.ring();
-        }
+        let tripped = self.board.trip(solicited);
+        self.board.wake(tripped, || self.ring());
     }
 
     /// The boards hold the events. The eventfd only wakes, and a ring too many is harmless.

@@ -4,7 +4,7 @@
 use crate::contract::copy_shared;
 use crate::soft::{Rights, Violation};
 use std::ptr;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
 /// The memory at an address of this process.
 #[inline(always)]
@@ -125,8 +125,10 @@ impl Action {
                 Self::Deliver => return copy(requester, target, length),
                 Self::Write => return place(requester, target, length),
                 Self::Read => {
+                    // A read must not pass the queue's earlier writes.
+                    fence(Ordering::SeqCst);
                     copy(target, requester, length);
-                    return std::sync::atomic::fence(Ordering::Acquire);
+                    return fence(Ordering::Acquire);
                 }
                 Self::FetchAdd { add } => {
                     AtomicU64::from_ptr(target.cast()).fetch_add(add, Ordering::SeqCst)

@@ -55,12 +55,19 @@ impl Peer {
     /// Returns the bytes moved, which are none if the kernel forbids it.
     unsafe fn copy_by_kernel(&self, action: Action, local: *mut u8, far: Sge) -> Result<u32, Stop> {
         let range =
-            |start: *mut u8| libc::iovec { iov_base: start.cast(), iov_len: far.length as usize };
+            |start: *mut u8, length| libc::iovec { iov_base: start.cast(), iov_len: length };
+        let length = far.length as usize;
+        // The kernel takes ranges in order, so the end of a write lands last.
+        let body = if action == Action::Write { length.saturating_sub(8) } else { 0 };
+        let remote = [
+            range(at(far.address), body),
+            range(at(far.address).wrapping_add(body), length - body),
+        ];
         let call =
             if action.is_outgoing() { libc::process_vm_writev } else { libc::process_vm_readv };
         // SAFETY: the caller vouches for the local range, and the kernel checks the other.
         let copied = self.link.pid.map(|pid| unsafe {
-            call(pid.as_raw_pid(), &range(local), 1, &range(at(far.address)), 1, 0)
+            call(pid.as_raw_pid(), &range(local, length), 1, remote.as_ptr(), 2, 0)
         });
         match (copied, io::Error::last_os_error().raw_os_error()) {
             (Some(copied @ 1..), _) => Ok(copied as u32),
@@ -73,6 +80,14 @@ impl Peer {
         }
     }
 
+    /// Whether the agent carried out the errand. Nothing else may happen to the request before it answers.
+    pub(super) fn await_errand(&mut self) -> Result<bool, Stop> {
+        if self.errand == Errand::Written && self.link.knock(self.number) {
+            self.errand = Errand::Sent;
+        }
+        self.block.mailbox.outcome().ok_or(Stop::Delegated)
+    }
+
     unsafe fn delegate(&mut self, action: Action, local: *mut u8, far: Sge) -> Result<u32, Stop> {
         let far = Sge { length: far.length.min(BOUNCE_BYTES), ..far };
         if self.errand == Errand::None {
@@ -83,10 +98,7 @@ impl Peer {
             self.block.mailbox.ask(self.door, action, far);
             self.errand = Errand::Written;
         }
-        if self.errand == Errand::Written && self.link.knock(self.number) {
-            self.errand = Errand::Sent;
-        }
-        let done = self.block.mailbox.outcome().ok_or(Stop::Delegated)?;
+        let done = self.await_errand()?;
         self.errand = Errand::None;
         if !done {
             return Err(Stop::Broke(action.violation()));

@@ -24,6 +24,9 @@ pub(super) const LEASE: Duration = Duration::from_millis(500);
 /// Windows up to this length are faulted in when they are mapped, which is many times cheaper.
 const POPULATE_BYTES: u64 = 64 << 20;
 
+/// At this many windows, those that no queue pair is using are unmapped.
+const MAX_WINDOWS: usize = 4096;
+
 /// A knock was sent within the lease.
 const FRESH: u32 = 0;
 /// The lease has run out. The next request knocks, so an idle link needs no timer.
@@ -90,7 +93,9 @@ impl Link {
             lineage: Lineage::current(),
             this: this.clone(),
         });
-        agent.watch(&link.socket, link.token, Watchee::Link(link.this.clone()))?;
+        for file in link.files() {
+            agent.watch(file, link.token, Watchee::Link(link.this.clone()))?;
+        }
         Ok(link)
     }
 
@@ -166,7 +171,7 @@ impl Link {
                         Ordering::Relaxed,
                     );
                 }
-                Err(Errno::AGAIN) => return true,
+                Err(Errno::AGAIN) if !self.is_dead() => return true,
                 Err(_) => {
                     self.standing.store(GONE, Ordering::Relaxed);
                     return false;
@@ -176,7 +181,12 @@ impl Link {
     }
 
     pub(super) fn stop_listening(&self) {
-        self.agent.unwatch(&self.socket, self.token);
+        self.agent.unwatch(self.files(), self.token);
+    }
+
+    /// The pidfd tells of a death even if a forked child keeps the peer's socket open.
+    fn files(&self) -> impl Iterator<Item = &OwnedFd> {
+        [&self.socket].into_iter().chain(&self.pidfd)
     }
 
     /// Whether no thread of the peer can ever run its code again.
@@ -202,6 +212,9 @@ impl Link {
             length,
             grant.length <= POPULATE_BYTES,
         )?);
+        if windows.len() >= MAX_WINDOWS {
+            windows.retain(|_, (_, window)| Arc::strong_count(window) > 1);
+        }
         windows.insert(slot, (grant.serial, window.clone()));
         Ok(window)
     }

@@ -93,7 +93,7 @@ impl Peer {
             arena::map_window(&link.arena, description.block_offset, shape.bytes(), false)?;
         let block = QpBlock::new(window.into(), shape).ok_or(io::ErrorKind::InvalidData)?;
         Ok(Self {
-            mark: ptr::null(),
+            mark: block.mark(0),
             block,
             door: Door::NEVER,
             fences: Fences { asymmetric: fences.asymmetric && description.asymmetric_fences != 0 },
@@ -122,8 +122,9 @@ impl Peer {
     #[inline(always)]
     pub(super) fn enter(&mut self) -> Result<Busy<'static>, Stop> {
         loop {
-            if self.door != Door::NEVER {
-                // SAFETY: a door was seen open, so `mark` points into the block, which outlives the guard.
+            // Looking first keeps a sender from before a reset away from the marks.
+            if self.block.door() == self.door {
+                // SAFETY: `mark` points into the block, which outlives the guard.
                 let busy = unsafe { &*self.mark }.enter(self.fences);
                 if self.block.door() == self.door {
                     return if self.link.is_answering() { Ok(busy) } else { Err(SILENCE) };
@@ -256,15 +257,15 @@ impl Peer {
     /// Fails the peer's queue pair, as a responder does that has seen a request break its rules.
     pub(super) fn reject(&mut self, violation: Violation) {
         let Ok(_busy) = self.enter() else { return };
+        let failed =
+            self.block.change_door(|door| door.is_open().then(|| door.with_state(QpState::ERR)));
         if let Some(status) = violation.at_receive() {
             self.block
                 .cell(self.next)
                 .publish(self.next, Arrival { length: 0, imm: 0, kind: failed_kind(status) });
         }
         // We are its only sender, so nobody is at work and its receives may be flushed at once.
-        self.block.change_door(|door| {
-            door.is_open().then(|| door.with_state(QpState::ERR).with(Door::FLUSH))
-        });
+        self.block.change_door(|door| failed.map(|_| door.with(Door::FLUSH)));
         Fences::heavy();
         self.bell.announce(self.member, true);
     }

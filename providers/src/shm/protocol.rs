@@ -133,7 +133,9 @@ impl Watch {
 
 const SOLICITED: u32 = 1;
 const ANY: u32 = 2;
-const ONE_EVENT: u32 = 4;
+/// The maker of the last event has not woken the sleeper yet, and may have been stopped.
+const OWED: u32 = 4;
+const ONE_EVENT: u32 = 8;
 
 /// A completion queue's flags, one for each work queue that has something for it, and its alarm.
 #[repr(C)]
@@ -183,13 +185,18 @@ impl<const WORDS: usize> Board<WORDS> {
         fence(Ordering::SeqCst);
         let wanted = if solicited { SOLICITED | ANY } else { ANY };
         let tripped = |alarm: u32| {
-            (alarm & wanted != 0).then(|| (alarm & !(SOLICITED | ANY)).wrapping_add(ONE_EVENT))
+            (alarm & wanted != 0)
+                .then(|| (alarm & !(SOLICITED | ANY) | OWED).wrapping_add(ONE_EVENT))
         };
         self.alarm.fetch_update(Ordering::Release, Ordering::Relaxed, tripped).is_ok()
     }
 
-    pub(super) fn has_event(&self) -> bool {
-        self.alarm.load(Ordering::Relaxed) >= ONE_EVENT
+    /// Wakes the sleeper for the caller's own event, or for one whose maker has not done so yet.
+    pub(super) fn wake(&self, tripped: bool, wake: impl FnOnce()) {
+        if tripped || self.alarm.load(Ordering::Acquire) & OWED != 0 {
+            wake();
+            self.alarm.fetch_and(!OWED, Ordering::Relaxed);
+        }
     }
 
     pub(super) fn take_event(&self) -> bool {

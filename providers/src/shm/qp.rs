@@ -12,7 +12,7 @@ use super::recv::RecvSide;
 use super::send::SendSide;
 use crate::contract::{self, Access, Error, ErrorKind, QpAttributes, QpState, QueueLimits, Result};
 use crate::soft::{self, KeyTable, Ticket};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -104,6 +104,8 @@ impl Qp {
             (now.epoch() == door.epoch() && now.state() == QpState::ERR)
                 .then(|| now.with(Door::FLUSH))
         });
+        // A receive that this misses is announced by its poster, after FLUSH can be seen.
+        fence(Ordering::SeqCst);
         if self.recv.has_outstanding() {
             self.recv.seat.announce(true);
         }
@@ -160,7 +162,11 @@ impl Qp {
     }
 
     fn reset(&self) -> Result<()> {
-        self.close("modify_qp").inspect_err(|_| self.fail())?;
+        self.close("modify_qp").inspect_err(|_| {
+            self.fail();
+            self.block.change_door(|door| Some(Door(door.0 & !Door::CLOSING)));
+        })?;
+        self.block.mailbox.answer(false);
         self.send.seat.cq.drain(self.send.seat.number, false, || {
             _ = self.send.resets.fetch_add(1, Ordering::Release)
         });

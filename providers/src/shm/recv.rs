@@ -135,14 +135,10 @@ impl RecvQueue {
         if !entry.was_used(Use::Receive) {
             entry.note_use(Use::Receive);
         }
-        let valid = qp.keys().allows(
-            first.key.0,
-            qp.domain,
-            Rights::LOCAL_WRITE,
-            first.address,
-            first.length,
-        );
-        let from_cell = if valid { first.length.min(CELL_BYTES) } else { 0 };
+        let reach = first.length.min(CELL_BYTES);
+        let valid =
+            qp.keys().allows(first.key.0, qp.domain, Rights::LOCAL_WRITE, first.address, reach);
+        let from_cell = if valid { reach } else { 0 };
         self.shortest = self.shortest.min(from_cell);
         let receive = &qp.recv.receives[qp.block.slot(self.staged)];
         receive.id.store(id, Ordering::Relaxed);

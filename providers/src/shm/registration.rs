@@ -80,7 +80,7 @@ fn fault_in(start: *mut u8, length: usize, access: Access) -> Result<()> {
         Err(Errno::INVAL) if populate(0).is_err() => Ok(()),
         Err(_) => Err(Error::os("reg_mr", Errno::FAULT).explain(
             ErrorKind::InvalidArgument,
-            format_args!("the {length} bytes at {start:p} are not all mapped, or are read-only though access has LOCAL_WRITE"),
+            format_args!("the {length} bytes at {start:p} are partly unmapped, or read-only though access has LOCAL_WRITE"),
         )),
         Ok(()) => Ok(()),
     }

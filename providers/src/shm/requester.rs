@@ -125,7 +125,8 @@ impl Peer {
                 // SAFETY: the caller's contract is passed on.
                 return unsafe { self.transfer_whole(Action::Deliver, pieces, far) }.map(|()| 0);
             }
-            self.admit(Action::Deliver, far)?;
+            // The poller places it, in the bytes that were checked when the receive was posted.
+            self.admit(Action::Deliver, Sge { length: first.length.min(CELL_BYTES), ..first })?;
         }
         let mut end = self.block.cell(self.next).payload.as_ptr().cast::<u8>().cast_mut();
         for piece in pieces {

@@ -12,8 +12,8 @@ use super::protocol::Watch;
 use super::qp::Qp;
 use super::requester::check_local;
 use crate::contract::{
-    LocalKey, Opcode, QueueLimits, RemoteAddress, SendFlags, SendHeader, SendOperation, SendRing,
-    Sge, Status, WorkCompletion,
+    LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, SendFlags, SendHeader, SendOperation,
+    SendRing, Sge, Status, WorkCompletion,
 };
 use crate::soft::{Faults, Work};
 use std::cell::UnsafeCell;
@@ -102,8 +102,9 @@ impl SendSide {
         if requester.completed != requester.announced {
             requester.announced = requester.completed;
             self.published.store(requester.completed, Ordering::Release);
+            let failed = std::mem::take(&mut requester.failed);
             if !self.watch.is_watched(fences) {
-                self.seat.announce(std::mem::take(&mut requester.failed));
+                self.seat.announce(failed);
             }
         }
     }
@@ -149,11 +150,24 @@ pub struct SendQueue {
     /// While the queue pair's door is this, the backlog is empty and the requester is ours.
     direct: Door,
     staged: u64,
+    room: Room,
+    scratch: Box<Scratch>,
+}
+
+struct Room {
     /// The value of `staged` at which the queue was last known to be full.
     full_at: u64,
-    depth: u32,
+    depth: u64,
     resets: u32,
-    scratch: Box<Scratch>,
+}
+
+impl Room {
+    fn notice_reset(&mut self, send: &SendSide, staged: u64) {
+        let resets = send.resets.load(Ordering::Acquire);
+        if std::mem::replace(&mut self.resets, resets) != resets {
+            self.full_at = staged + self.depth;
+        }
+    }
 }
 
 /// Where a request of several pieces is put together.
@@ -172,9 +186,7 @@ impl SendQueue {
             qp,
             direct: Door::NEVER,
             staged: 0,
-            full_at: 0,
-            depth: limits.send_depth,
-            resets: 0,
+            room: Room { full_at: 0, depth: limits.send_depth.into(), resets: 0 },
             scratch: Box::new(scratch),
         }
     }
@@ -182,17 +194,11 @@ impl SendQueue {
     /// As on an adapter, a slot is free once its completion, or a later one, has been polled.
     #[inline(never)]
     fn find_room(&mut self) -> bool {
-        self.notice_reset();
+        let room = &mut self.room;
+        room.notice_reset(&self.qp.send, self.staged);
         let retired = self.qp.send.taken.1.load(Ordering::Acquire);
-        self.full_at = self.full_at.max(retired + u64::from(self.depth));
-        self.staged < self.full_at
-    }
-
-    fn notice_reset(&mut self) {
-        let resets = self.qp.send.resets.load(Ordering::Acquire);
-        if std::mem::replace(&mut self.resets, resets) != resets {
-            self.full_at = self.staged + u64::from(self.depth);
-        }
+        room.full_at = room.full_at.max(retired + room.depth);
+        self.staged < room.full_at
     }
 
     #[inline(always)]
@@ -219,11 +225,17 @@ impl SendQueue {
     #[cold]
     unsafe fn hold(&mut self, work: Work, pieces: &[Sge]) {
         self.direct = Door::NEVER;
-        self.notice_reset();
+        let mut backlog = lock(&self.qp.send.backlog);
+        // A request that races with a reset goes with it, and never to the next connection.
+        let door = self.qp.block.door();
+        if door.has(Door::CLOSING) || door.state() < QpState::RTS {
+            return;
+        }
+        self.room.notice_reset(&self.qp.send, self.staged);
         self.staged += 1;
         let plan = self.qp.host.quota.faults.as_ref().map(Faults::plan_request).unwrap_or_default();
         // SAFETY: the contract of `stage`, and `stage_list` has joined inline pieces.
-        unsafe { lock(&self.qp.send.backlog).held.push(work, pieces, plan) };
+        unsafe { backlog.held.push(work, pieces, plan) };
     }
 
     // The commonest requests get copies of `run` of their own, in which all else folds away.
@@ -295,7 +307,7 @@ impl SendQueue {
 impl SendRing for SendQueue {
     #[inline(always)]
     fn has_room(&mut self) -> bool {
-        self.staged < self.full_at || self.find_room()
+        self.staged < self.room.full_at || self.find_room()
     }
 
     #[inline(always)]

@@ -106,9 +106,7 @@ impl Host {
                 qp.recv.seat.announce(true);
             }
             let bell = &qp.recv.seat.cq.bell;
-            if bell.board.has_event() {
-                bell.ring();
-            }
+            bell.board.wake(false, || bell.ring());
         }
     }
 }

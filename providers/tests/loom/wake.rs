@@ -72,7 +72,7 @@ impl Cq {
         let rings = senders.into_iter().map(|sender| usize::from(sender.join().unwrap())).sum();
         assert!(rings <= 1, "one arming rang twice");
         assert_eq!(self.board.is_armed(), rings == 0);
-        assert_eq!(self.board.has_event(), rings == 1);
+
         assert_eq!(std::iter::from_fn(|| self.board.take_event().then_some(())).count(), rings);
         rings
     }
@@ -133,6 +133,23 @@ fn rearming_races_a_second_sender() {
     let waiting = cq.board.take_event();
     assert_eq!(rings, usize::from(woken) + usize::from(waiting), "rings and events differ");
     assert!(waiting || found == [true; 2], "{LOST_WAKE_UP}");
+}
+
+/// Both senders get as far as the event, and only one of them goes on.
+fn a_stopped_sender_leaves_its_ring_to_the_next() {
+    let cq = Cq::new(NEIGHBOURS);
+    cq.board.arm(false);
+    let stopped = cq.produce(0, false);
+    let mut rang = false;
+    cq.board.wake(cq.produce(1, false).join().unwrap(), || rang = true);
+    stopped.join().unwrap();
+    assert!(rang, "{LOST_WAKE_UP}");
+    cq.board.wake(false, || panic!("a ring is owed twice"));
+}
+
+#[test]
+fn a_stopped_sender_silences_nobody() {
+    check(Some(3), a_stopped_sender_leaves_its_ring_to_the_next);
 }
 
 #[test]
