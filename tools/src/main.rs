@@ -6,8 +6,11 @@ mod link;
 mod loopback;
 mod numbers;
 mod output;
+mod pattern;
+mod perf;
 mod pingpong;
 mod rendezvous;
+mod tuning;
 mod watchdog;
 
 use clap::Parser;
@@ -19,6 +22,8 @@ use std::process::ExitCode;
 enum Command {
     /// Print each device's identity and ports, as ibv_devinfo does
     Devinfo(devinfo::Options),
+    /// Measure the latency or the bandwidth of sends, writes, reads or atomics
+    Perf(perf::Options),
     /// Bounce messages off a peer, which may be ibv_rc_pingpong, and time them
     Pingpong(pingpong::Options),
 }
@@ -26,6 +31,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Devinfo(options) => devinfo::run(&options),
+        Command::Perf(options) => perf::run(&options),
         Command::Pingpong(options) => pingpong::run(&options),
     };
     match result {

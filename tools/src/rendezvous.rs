@@ -23,7 +23,7 @@ pub struct Rendezvous {
     port: u16,
     /// Run both ends on this machine, as two processes
     #[arg(long, conflicts_with_all = ["host", "port"])]
-    loopback: bool,
+    pub loopback: bool,
     /// How long to wait for a server to start, or for a silent peer
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = number(1..=u32::MAX))]
     timeout: u32,

@@ -5,47 +5,63 @@
 use crate::link::{Link, Missing};
 use anyhow::{Context, Error, Result, anyhow, bail};
 use rdma_verbs::QueuePairHandle;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-const TICK: Duration = Duration::from_secs(1);
+/// Well under the shortest `--timeout`, so that a heartbeat is never late.
+const TICK: Duration = Duration::from_millis(250);
 /// Longer than the 67 ms after which rdma-core's tools repeat an unacknowledged packet.
 const LINGER: Duration = Duration::from_millis(100);
 const FAREWELL: [u8; 1] = *b".";
+/// Tells of progress. The target of one-sided work sees none of its own.
+const HEARTBEAT: [u8; 1] = *b"+";
 
 pub struct Watchdog {
-    progress: Arc<AtomicU64>,
-    link: Option<Arc<Link>>,
+    shared: Arc<Shared>,
     /// `Ok` once the peer has said farewell.
     verdict: mpsc::Receiver<Result<()>>,
 }
 
+struct Shared {
+    progress: AtomicU64,
+    gave_up: AtomicBool,
+    link: Option<Link>,
+}
+
 impl Watchdog {
-    /// Aborts `qp` when `link` closes, or after `patience` without [progress](Self::note).
+    /// Aborts `qp` when `link` closes, or after `patience` without [progress](Self::note) at
+    /// either end.
     ///
     /// There is a `link` only if the peer has a watchdog on its other end.
     pub fn start(qp: QueuePairHandle, link: Option<Link>, patience: Duration) -> Result<Self> {
         let (sender, verdict) = mpsc::channel();
-        let watchdog = Self { progress: Arc::default(), link: link.map(Arc::new), verdict };
-        let (progress, link) = (watchdog.progress.clone(), watchdog.link.clone());
+        let shared = Arc::new(Shared { progress: 0.into(), gave_up: false.into(), link });
+        let watchdog = Self { shared: shared.clone(), verdict };
         let body = move || {
-            let verdict = watch(&progress, link.as_deref(), patience);
+            let verdict = shared.watch(patience);
             let failed = verdict.is_err();
             if sender.send(verdict).is_ok() && failed {
+                shared.gave_up.store(true, Ordering::Release);
                 // A device that cannot do this fails the work by itself.
                 let _ = qp.abort();
             }
         };
-        thread::Builder::new().spawn(body).context("cannot start a thread")?;
+        let thread = thread::Builder::new().name("watchdog".into());
+        thread.spawn(body).context("cannot start a thread")?;
         Ok(watchdog)
     }
 
-    /// Reports a count that grows while the peer is alive.
+    /// Reports a count that changes while the peer is alive.
     #[inline]
     pub fn note(&self, progress: u64) {
-        self.progress.store(progress, Ordering::Relaxed);
+        self.shared.progress.store(progress, Ordering::Relaxed);
+    }
+
+    /// Whether it has aborted, for a loop that waits on something other than its queue pair.
+    pub fn gave_up(&self) -> bool {
+        self.shared.gave_up.load(Ordering::Acquire)
     }
 
     /// The reason for the abort, if there was one, or else `error`.
@@ -55,7 +71,7 @@ impl Watchdog {
 
     /// Stays until the peer is done too: it may still need its last message acknowledged.
     pub fn finish(self) -> Result<()> {
-        let Some(link) = &self.link else {
+        let Some(link) = &self.shared.link else {
             thread::sleep(LINGER);
             return Ok(());
         };
@@ -64,22 +80,32 @@ impl Watchdog {
     }
 }
 
-fn watch(progress: &AtomicU64, link: Option<&Link>, patience: Duration) -> Result<()> {
-    // Ticks are counted, not timed, so that stopping and resuming both ends is no silence.
-    let (mut seen, mut silence) = (0, Duration::ZERO);
-    while silence < patience {
-        match link.map(|link| link.receive_within(TICK)) {
-            None => thread::sleep(TICK),
-            Some(Ok(FAREWELL)) => return Ok(()),
-            Some(Ok(other)) => bail!("the peer sent a stray \"{}\"", other.escape_ascii()),
-            Some(Err(error)) => match error.downcast()? {
-                Missing::Closed => bail!("the peer left before the end"),
-                Missing::Silent(_) => {}
-            },
+impl Shared {
+    fn watch(&self, patience: Duration) -> Result<()> {
+        // Ticks are counted, not timed, so that stopping and resuming both ends is no silence.
+        let (mut seen, mut silence) = (0, Duration::ZERO);
+        while silence < patience {
+            match self.link.as_ref().map(|link| link.receive_within(TICK)) {
+                None => thread::sleep(TICK),
+                Some(Ok(FAREWELL)) => return Ok(()),
+                Some(Ok(HEARTBEAT)) => {
+                    silence = Duration::ZERO;
+                    continue;
+                }
+                Some(Ok(other)) => bail!("the peer sent a stray \"{}\"", other.escape_ascii()),
+                Some(Err(error)) => match error.downcast()? {
+                    Missing::Closed => bail!("the peer left before the end"),
+                    Missing::Silent(_) => {}
+                },
+            }
+            silence += TICK;
+            let now = self.progress.load(Ordering::Relaxed);
+            if now != seen {
+                (seen, silence) = (now, Duration::ZERO);
+                // If the peer has left, the next read says so.
+                let _ = self.link.as_ref().map(|link| link.send(&HEARTBEAT));
+            }
         }
-        let now = progress.load(Ordering::Relaxed);
-        silence = if now == seen { silence + TICK } else { Duration::ZERO };
-        seen = now;
+        Err(anyhow!(Missing::Silent(patience)))
     }
-    Err(anyhow!(Missing::Silent(patience)))
 }

@@ -3,6 +3,7 @@
 //! Messages are numbered from 0 in the order that they travel, and each of ours has its own bytes.
 //! `ibv_rc_pingpong` sends from the buffer that it receives into, so it echoes them.
 
+use crate::pattern::generate;
 use anyhow::{Context, Result, bail};
 use nix::unistd::{SysconfVar, sysconf};
 use rdma_verbs::Region;
@@ -79,15 +80,5 @@ impl Pattern {
         if self.peer == Peer::C {
             bytes.iter_mut().step_by(self.page_size).for_each(|byte| *byte = 0);
         }
-    }
-}
-
-/// Bytes that depend on both the message and the place, and are the same on every machine.
-fn generate(number: u64, bytes: &mut [u8]) {
-    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mut state = number.wrapping_add(1).wrapping_mul(ODD);
-    for chunk in bytes.chunks_mut(size_of::<u64>()) {
-        state = (state ^ (state >> 29)).wrapping_mul(ODD);
-        chunk.copy_from_slice(&state.to_be_bytes()[..chunk.len()]);
     }
 }

@@ -4,6 +4,7 @@ use super::Options;
 use super::check::Checker;
 use super::wire::Address;
 use crate::link::Role;
+use crate::tuning::{INLINE_LIMIT, POLLS_PER_YIELD};
 use crate::watchdog::Watchdog;
 use anyhow::{Context as _, Result, ensure};
 use rdma_verbs::{
@@ -11,11 +12,6 @@ use rdma_verbs::{
     Inline, LinkLayer, Payload, QueuePair,
 };
 use std::thread;
-
-/// Up to this size, copying a message into the request costs less than fetching it.
-const INLINE_LIMIT: u32 = 256;
-/// Empty polls before a peer or a kernel worker on this core gets a turn: some microseconds' worth.
-const POLLS_PER_YIELD: u32 = 4096;
 
 pub struct End {
     pub qp: QueuePair,

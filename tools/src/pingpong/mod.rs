@@ -10,14 +10,12 @@ pub use options::Options;
 
 use crate::link::Link;
 use crate::output::say;
+use crate::tuning::SLOWEST_LINK;
 use crate::watchdog::Watchdog;
 use anyhow::Result;
 use check::{Checker, Peer};
 use end::End;
 use std::time::{Duration, Instant};
-
-/// The slowest link that is not taken for a dead peer, in bytes a second.
-const SLOWEST_LINK: u64 = 2 << 20;
 
 pub fn run(options: &Options) -> Result<()> {
     let mut end = End::new(options)?;

@@ -1,0 +1,200 @@
+//! Posting a round's requests, and taking their memory back. All of it inlines into the loops.
+
+use super::end::{End, Lane};
+use super::memory::{Layout, mark};
+use super::options::{Operation, Options, WORD};
+use anyhow::{Context, Result, ensure};
+use rdma_verbs::{
+    Completion, Inline, PostError, Region, RemoteRegion, Request, Segment, SendBatch,
+};
+
+// An enum cannot be a generic argument.
+pub const SEND: u8 = Operation::Send as u8;
+pub const WRITE: u8 = Operation::Write as u8;
+pub const READ: u8 = Operation::Read as u8;
+pub const ATOMIC: u8 = Operation::Atomic as u8;
+
+const NO_HANDLE: &str = "a request's memory did not come back";
+
+/// All that requests are made from, prepared before the clock starts.
+pub struct Requests {
+    size: usize,
+    /// The size of a receive.
+    largest: usize,
+    layout: Layout,
+    /// The source or the sink.
+    local: Region,
+    /// A handle to `local` for each free slot of the send queues.
+    spare: Vec<Region>,
+    /// The message in whole words, if it goes inline.
+    inline: Option<Vec<u8>>,
+    target: RemoteRegion,
+    /// The part of `target` that the next request aims at.
+    aim: RemoteRegion,
+    segments: Vec<Segment>,
+}
+
+impl Requests {
+    pub fn new(end: &End, options: &Options, size: usize, target: RemoteRegion) -> Result<Self> {
+        let (memory, list) = (&end.memory, options.post_list as usize);
+        let local = if options.pushes() { &memory.outbox } else { &memory.inbox }.clone();
+        let segmented = list > 1 && matches!(options.operation, Operation::Write | Operation::Read);
+        let is_inline = !segmented && (1..=end.depths.inline as usize).contains(&size);
+        let handles = if is_inline { 0 } else { end.lanes.len() * end.depths.send as usize };
+        let segment = Segment { local_offset: 0, remote_offset: 0, length: size as u32 };
+        Ok(Self {
+            size,
+            largest: options.largest_size(),
+            layout: memory.layout,
+            spare: vec![if segmented { local.clone() } else { local.slice(..size)? }; handles],
+            local,
+            inline: is_inline.then(|| vec![1; size.next_multiple_of(WORD)]),
+            target,
+            aim: target.slice(..target.len().min(size as u64))?,
+            segments: vec![segment; if segmented { list } else { 0 }],
+        })
+    }
+
+    pub fn is_inline(&self) -> bool {
+        self.inline.is_some()
+    }
+
+    /// Posts `count` requests with one doorbell. The lane has room for them.
+    #[inline(always)]
+    pub fn post<const OP: u8, const INLINE: bool>(
+        &mut self,
+        lane: &mut Lane,
+        count: u32,
+    ) -> Result<()> {
+        let tag = tag(lane, 1);
+        let mut batch = lane.qp.batch();
+        for message in lane.posted..lane.posted + u64::from(count) {
+            if let Some(start) = self.layout.place(lane.index, message) {
+                self.move_to(start, lane.index, OP)?;
+            }
+            self.stage::<OP, INLINE>(&mut batch, tag)?;
+        }
+        batch.submit();
+        lane.count_posted(count);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn stage<const OP: u8, const INLINE: bool>(
+        &mut self,
+        batch: &mut SendBatch,
+        tag: u64,
+    ) -> Result<()> {
+        let posted: Result<(), PostError> = if INLINE {
+            let bytes = Inline(&self.inline.as_deref().unwrap_or_default()[..self.size]);
+            match OP {
+                SEND => batch.post_send(bytes, tag),
+                _ => batch.post_write(bytes, self.aim, tag),
+            }
+            .map_err(|rejected| rejected.error)
+        } else {
+            let handle = self.spare.pop().context(NO_HANDLE)?;
+            match OP {
+                SEND => batch.post_send(handle, tag),
+                WRITE => batch.post_write(handle, self.aim, tag),
+                READ => batch.post_read(handle, self.aim, tag),
+                _ => batch.post(Request::fetch_add(handle, self.aim, 1), tag),
+            }
+            .map_err(|rejected| rejected.error)
+        };
+        Ok(posted?)
+    }
+
+    /// Posts `count` writes or reads as one operation. The lane has room for them.
+    #[inline(always)]
+    pub fn post_segments<const OP: u8>(&mut self, lane: &mut Lane, count: u32) -> Result<()> {
+        let segments = &mut self.segments[..count as usize];
+        for (segment, message) in segments.iter_mut().zip(lane.posted..) {
+            let Some(start) = self.layout.place(lane.index, message) else { break };
+            (segment.local_offset, segment.remote_offset) = (start, start as u64);
+        }
+        let (handle, tag) = (self.spare.pop().context(NO_HANDLE)?, tag(lane, count));
+        let accepted = match OP {
+            WRITE => lane.qp.send.post_write_segments(handle, self.target, segments, tag)?,
+            _ => lane.qp.send.post_read_segments(handle, self.target, segments, tag)?,
+        };
+        ensure!(accepted == segments.len(), "the send queue filled up early");
+        lane.count_posted(count);
+        Ok(())
+    }
+
+    /// Points the next request at its own place.
+    #[cold]
+    fn move_to(&mut self, start: usize, lane: u32, operation: u8) -> Result<()> {
+        if let Some(bytes) = &mut self.inline {
+            self.local.read(start, bytes)?;
+        } else {
+            self.spare.last_mut().context(NO_HANDLE)?.select(start..start + self.size)?;
+        }
+        if operation != SEND {
+            // A lane's atomics all add to its first word.
+            let word = self.layout.place(lane, 0).filter(|_| operation == ATOMIC);
+            let start = word.unwrap_or(start) as u64;
+            self.aim = self.target.slice(start..start + self.size as u64)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the message of this number its [`mark`]. Spread messages have theirs already.
+    #[inline(always)]
+    pub fn mark<const INLINE: bool>(&mut self, message: u64) -> Result<()> {
+        // A whole word, as the copy that follows would stall on a narrower store.
+        let word = [mark(message); WORD];
+        if INLINE {
+            if let Some(last) = self.inline.as_mut().and_then(|bytes| bytes.last_chunk_mut()) {
+                *last = word;
+            }
+        } else if self.layout.slots.is_none() {
+            self.local.store((self.size - 1) / WORD * WORD, u64::from_ne_bytes(word))?;
+        }
+        Ok(())
+    }
+
+    /// Takes in the completion of a request that succeeded, and gives its number of messages.
+    #[inline(always)]
+    pub fn retire<const INLINE: bool>(&mut self, lanes: &mut [Lane], done: Completion) -> u32 {
+        let (index, count) = (done.tag() as u32, (done.tag() >> 32) as u32);
+        lanes[index as usize].room += count;
+        if !INLINE && let Some(handle) = done.into_region() {
+            self.spare.push(handle);
+        }
+        count
+    }
+
+    /// Posts the memory of a completed receive again.
+    #[inline(always)]
+    pub fn receive_again(&self, lane: &mut Lane, mut handle: Region) -> Result<()> {
+        if let Some(start) = self.layout.place(lane.index, lane.offered) {
+            handle.select(start..start + self.largest)?;
+        }
+        lane.offered += 1;
+        Ok(lane.qp.post_recv(handle, lane.index.into())?)
+    }
+
+    /// Takes the memory of a receive of `length` bytes.
+    #[inline(always)]
+    pub fn accept(&self, received: Completion, length: usize) -> Result<Region> {
+        let size = self.size;
+        ensure!(length == size, "the peer sent {length} bytes, but -s is {size}");
+        received.into_region().context(NO_HANDLE)
+    }
+}
+
+/// Names the lane, and how many of its slots the completion frees.
+#[inline(always)]
+fn tag(lane: &Lane, count: u32) -> u64 {
+    u64::from(count) << 32 | u64::from(lane.index)
+}
+
+impl Lane {
+    #[inline(always)]
+    fn count_posted(&mut self, count: u32) {
+        self.posted += u64::from(count);
+        self.room -= count;
+    }
+}
