@@ -71,7 +71,7 @@ pub use domain::ProtectionDomain;
 pub use memmap2;
 pub use memory::{
     Buffer, BufferFull, BufferPool, Frozen, Inline, Memory, OutOfRange, Payload, Piece, PoolEmpty,
-    Region, RemoteRegion, Shared, Sink, Source,
+    Postable, Region, RemoteRegion, Shared, Sink, Source,
 };
 pub use queues::{
     Completion, CompletionError, CompletionQueue, CompletionQueueHandle, Completions, QueuePair,

@@ -68,7 +68,7 @@ pub(super) fn offered(context: &Context, port: u8, only: Option<Gid>) -> Result<
     if let (Some(only), []) = (only, wanted.as_slice()) {
         let (name, live) = (context.device().name(), list_entries(&table));
         return Err(invalid(
-            "endpoint",
+            "select_gid",
             format_args!("gid is {only}, but {name} port {port} has {live}"),
         ));
     }

@@ -74,6 +74,9 @@ impl ConnectOptions {
         let deepest = device.max_qp_init_rd_atom.min(device.max_qp_rd_atom);
         let read_depth = u32::from(self.read_depth.unwrap_or(0));
         at_most("init", ("read_depth", read_depth), ("the device's max_qp_rd_atom", deepest))?;
+        if self.gid.is_some() {
+            super::gids::offered(context, self.port, self.gid)?;
+        }
         if let Some(mtu) = self.mtu {
             check_mtu("init", mtu, &context.query_port(self.port)?)?;
         }

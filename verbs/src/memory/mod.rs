@@ -11,8 +11,8 @@ mod unregistered;
 
 pub use buffer::{Buffer, BufferFull};
 pub use frozen::Frozen;
-pub use payload::{Inline, Payload, Piece, Shared, Sink, Source};
-pub(crate) use payload::{Postable, Role, Span};
+pub use payload::{Inline, Payload, Piece, Postable, Shared, Sink, Source};
+pub(crate) use payload::{Role, Span};
 pub use pool::{BufferPool, PoolEmpty};
 pub use region::Region;
 pub use remote::RemoteRegion;

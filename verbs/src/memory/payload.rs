@@ -21,10 +21,42 @@ pub trait Source: Postable {}
 #[diagnostic::on_unimplemented(
     note = "only a `Buffer`, a `Region` or a `Vec<Piece>` of them can be filled, and it is posted by value"
 )]
-pub trait Sink: Postable {}
+pub trait Sink: Postable<Returned = Self> {}
 
 /// Memory that many requests can use at once: [`Frozen`] memory or a [`Region`].
-pub trait Shared: Source {}
+pub trait Shared: Source<Returned = Self> {}
+
+/// Any [`Source`] or [`Sink`].
+pub trait Postable: Spans {
+    /// What a refusal hands back: the memory itself, or `()` for [`Inline`] bytes, which never left.
+    type Returned: Send + Sync + 'static;
+
+    #[doc(hidden)]
+    fn hand_back(self) -> Self::Returned;
+}
+
+macro_rules! handed_back_whole {
+    ($($memory:ty),*) => {$(
+        impl Postable for $memory {
+            type Returned = Self;
+
+            #[inline(always)]
+            fn hand_back(self) -> Self {
+                self
+            }
+        }
+    )*};
+}
+
+handed_back_whole!(Buffer, Frozen, Region, Vec<Piece>, ());
+
+// An error that borrowed the bytes could not pass through `?` into a boxed error.
+impl Postable for Inline<'_> {
+    type Returned = ();
+
+    #[inline(always)]
+    fn hand_back(self) {}
+}
 
 /// Bytes that are copied during the post, so they need no registration and stay the caller's.
 ///
@@ -79,10 +111,10 @@ pub struct Span {
     pub(crate) domain: DomainId,
 }
 
-/// Seals [`Source`] and [`Sink`]: it cannot be named outside this crate.
+/// Seals [`Postable`]: it cannot be named outside this crate.
 ///
 /// Unless `INLINE`, the payload owns the spans, and they do not move when it does.
-pub trait Postable {
+pub trait Spans {
     const INLINE: bool = false;
 
     fn spans(&self, role: Role) -> impl Iterator<Item = Span>;
@@ -99,7 +131,7 @@ pub trait Postable {
 macro_rules! single_piece {
     ($($kind:ident: |$memory:ident, $role:pat_param| $span:expr;)*) => {
         $(
-            impl Postable for $kind {
+            impl Spans for $kind {
                 #[inline(always)]
                 fn spans(&self, $role: Role) -> impl Iterator<Item = Span> {
                     let $memory = self;
@@ -144,7 +176,7 @@ impl Sink for Region {}
 impl Shared for Frozen {}
 impl Shared for Region {}
 
-impl Postable for Vec<Piece> {
+impl Spans for Vec<Piece> {
     #[inline]
     fn spans(&self, role: Role) -> impl Iterator<Item = Span> {
         self.iter().map(move |piece| piece.span(role)).filter(|span| span.length > 0)
@@ -164,7 +196,7 @@ impl Postable for Vec<Piece> {
 impl Source for Vec<Piece> {}
 impl Sink for Vec<Piece> {}
 
-impl Postable for () {
+impl Spans for () {
     #[inline(always)]
     fn spans(&self, _: Role) -> impl Iterator<Item = Span> {
         iter::empty()
@@ -179,7 +211,7 @@ impl Postable for () {
 impl Source for () {}
 impl Sink for () {}
 
-impl Postable for Inline<'_> {
+impl Spans for Inline<'_> {
     const INLINE: bool = true;
 
     #[inline(always)]

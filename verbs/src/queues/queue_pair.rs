@@ -37,7 +37,7 @@ impl QueuePair {
         &mut self,
         request: Request<K, M>,
         tag: u64,
-    ) -> Result<(), Rejected<M>> {
+    ) -> Result<(), Rejected<M::Returned>> {
         self.send.post(request, tag)
     }
 

@@ -18,7 +18,7 @@ macro_rules! post_shorthands {
             &mut self,
             source: S,
             tag: u64,
-        ) -> Result<(), Rejected<S>> {
+        ) -> Result<(), Rejected<S::Returned>> {
             self.post(Request::send(source), tag)
         }
 
@@ -29,7 +29,7 @@ macro_rules! post_shorthands {
             source: S,
             to: crate::RemoteRegion,
             tag: u64,
-        ) -> Result<(), Rejected<S>> {
+        ) -> Result<(), Rejected<S::Returned>> {
             self.post(Request::write(source, to), tag)
         }
 
@@ -77,7 +77,7 @@ impl SendQueue {
         &mut self,
         request: Request<K, M>,
         tag: u64,
-    ) -> Result<(), Rejected<M>> {
+    ) -> Result<(), Rejected<M::Returned>> {
         self.stage(request, tag)?;
         self.submit();
         Ok(())
@@ -96,10 +96,10 @@ impl SendQueue {
         &mut self,
         request: Request<K, M>,
         tag: u64,
-    ) -> Result<(), Rejected<M>> {
+    ) -> Result<(), Rejected<M::Returned>> {
         let Some(vacancy) = self.slots.vacancy() else {
             std::hint::cold_path();
-            return Err(Rejected { error: self.raw.full(), memory: request.memory });
+            return Err(Rejected { error: self.raw.full(), memory: request.memory.hand_back() });
         };
         let flags = if M::INLINE { request.flags | SendFlags::INLINE } else { request.flags };
         let header = SendHeader { id: vacancy.id(), operation: request.operation, flags };
@@ -108,7 +108,7 @@ impl SendQueue {
         let Request { memory, opcode, .. } = request;
         let length = match checked {
             Ok(length) => length,
-            Err(error) => return Err(Rejected { error, memory }),
+            Err(error) => return Err(Rejected { error, memory: memory.hand_back() }),
         };
         // SAFETY: a free slot means room in the ring, and the limits were checked. Inline bytes are
         // borrowed for this call. The slot owns any other memory from before the device sees the
@@ -189,7 +189,7 @@ impl SendBatch<'_> {
         &mut self,
         request: Request<K, M>,
         tag: u64,
-    ) -> Result<(), Rejected<M>> {
+    ) -> Result<(), Rejected<M::Returned>> {
         self.queue.stage(request, tag)?;
         self.is_empty = false;
         Ok(())
