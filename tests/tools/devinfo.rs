@@ -16,12 +16,18 @@ pub fn add(suite: &mut Suite) {
 
 fn equals_ibv_devinfo(device: &Device) -> Result<()> {
     let name = device.name();
-    for arguments in [format!("-d {name}"), format!("--ib-dev={name} -i 1"), "-l".into()] {
+    for arguments in [format!("-d {name}"), format!("--ib-dev={name} -i 1")] {
         let ours = run(verbs(&format!("devinfo {arguments}"))?)?.succeeded()?;
         let theirs = run(system(&format!("ibv_devinfo {arguments}")))?.stdout;
         assert!(theirs.contains(name));
         assert_eq!(ours, theirs, "{arguments}");
     }
+    // Our list has the built-in device too, after the kernel's.
+    let theirs = run(system("ibv_devinfo -l"))?.stdout;
+    let mut names: Vec<_> = theirs.lines().filter(|line| line.starts_with('\t')).collect();
+    names.push("\tshm0");
+    let expected = format!("{} HCAs found:\n{}\n\n", names.len(), names.join("\n"));
+    assert_eq!(run(verbs("devinfo -l")?)?.succeeded()?, expected);
     Ok(())
 }
 

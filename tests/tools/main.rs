@@ -4,6 +4,7 @@ mod devinfo;
 mod examples;
 mod failures;
 mod impostor;
+mod perf;
 mod pingpong;
 mod programs;
 
@@ -12,6 +13,7 @@ fn main() -> std::process::ExitCode {
     devinfo::add(&mut suite);
     examples::add(&mut suite);
     failures::add(&mut suite);
+    perf::add(&mut suite);
     pingpong::add(&mut suite);
     suite.run()
 }

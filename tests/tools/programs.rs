@@ -125,10 +125,15 @@ impl Running {
         Ok(kill(self.pid(), signal)?)
     }
 
-    /// Waits until our pingpong is past its handshake, which is when it starts a second thread.
+    /// Waits until our pingpong is past its handshake, which is when it starts its watchdog.
     pub fn wait_until_playing(&self) -> Result<()> {
         let threads = format!("/proc/{}/task", self.pid());
-        eventually("the handshake", || Ok(fs::read_dir(&threads)?.nth(1).map(drop)))
+        let is_watchdog = |thread: fs::DirEntry| {
+            fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"watchdog\n")
+        };
+        eventually("the handshake", || {
+            Ok(fs::read_dir(&threads)?.flatten().any(is_watchdog).then_some(()))
+        })
     }
 
     pub fn wait(&mut self) -> Result<Ended> {

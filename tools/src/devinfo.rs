@@ -39,14 +39,9 @@ fn print_names() -> Result<()> {
 fn print_all(port: Option<u8>) -> Result<()> {
     let (driven, unsupported): (Vec<_>, Vec<_>) =
         Device::list()?.into_iter().partition(|device| device.provider().is_some());
-    if driven.is_empty() && unsupported.is_empty() {
-        // Its error says how to get a device.
-        Device::find_default()?;
-    }
     for device in unsupported {
         warn(format_args!("{:?} is unsupported: no provider drives it", device.name()));
     }
-    ensure!(!driven.is_empty(), "no device is supported");
     let mut failed = 0;
     for device in &driven {
         match print_device(device, port) {

@@ -3,7 +3,6 @@
 use super::options::Options;
 use super::post::{READ, SEND, WRITE};
 use super::round::Round;
-use crate::link::Role;
 use anyhow::Result;
 use rdma_verbs::Opcode;
 
@@ -16,16 +15,16 @@ impl Round<'_> {
     ) -> Result<()> {
         let (lanes, cq) = (&mut self.end.lanes[..], &mut self.end.cq);
         let requests = &mut *self.requests;
-        let posts = self.role == Role::Client || options.bidirectional;
-        let receives = OP == SEND && (self.role == Role::Server || options.bidirectional);
-        let last = if posts { self.first + self.count } else { 0 };
+        let (posts, last) = (options.posts(self.role), self.first + self.count);
+        let receives = options.receives(self.role);
+        let last_to_post = if posts { last } else { 0 };
         let list = if LIST { options.post_list } else { 1 };
         let streams = (u64::from(posts) + u64::from(receives)) * lanes.len() as u64;
-        let (mut done, goal) = (streams * self.first, streams * (self.first + self.count));
+        let (mut done, goal) = (streams * self.first, streams * last);
 
         while done < goal {
             for lane in &mut *lanes {
-                while lane.room >= list && lane.posted < last {
+                while lane.room >= list && lane.posted < last_to_post {
                     let count = (last - lane.posted).min(list.into()) as u32;
                     match OP {
                         _ if !LIST => requests.post::<OP, INLINE>(lane, 1)?,
@@ -39,7 +38,8 @@ impl Round<'_> {
                 let length = completion.result()?;
                 if OP == SEND && completion.opcode() == Opcode::RECV {
                     let lane = &mut lanes[completion.tag() as usize];
-                    requests.receive_again(lane, requests.accept(completion, length)?)?;
+                    let handle = requests.accept(completion, length)?;
+                    requests.offer(lane, handle, last)?;
                     done += 1;
                 } else {
                     done += u64::from(requests.retire::<INLINE>(lanes, completion));

@@ -21,6 +21,8 @@ pub struct End {
     pub control: Control,
     pub memory: Memory,
     pub depths: Depths,
+    /// The messages that each lane has carried in the rounds so far.
+    pub carried: u64,
     idle: Vec<QueuePair>,
 }
 
@@ -39,7 +41,7 @@ pub struct Lane {
 #[derive(Clone, Copy)]
 pub struct Depths {
     pub send: u32,
-    recv: u32,
+    pub recv: u32,
     pub inline: u32,
 }
 
@@ -103,14 +105,8 @@ impl End {
         let busy =
             builder.send_depth(depths.send).recv_depth(depths.recv).inline_bytes(depths.inline);
 
-        let largest = options.largest_size();
         let lane = |index| -> Result<Lane> {
-            let (mut qp, offered) = (busy.build()?, depths.recv.into());
-            for message in 0..offered {
-                let start = memory.layout.place(index, message).unwrap_or(0);
-                qp.post_recv(memory.inbox.slice(start..start + largest)?, index.into())?;
-            }
-            Ok(Lane { qp, index, room: depths.send, posted: 0, offered })
+            Ok(Lane { qp: busy.build()?, index, room: depths.send, posted: 0, offered: 0 })
         };
         let idle = |_| -> Result<QueuePair> {
             let mut qp = idle.build()?;
@@ -124,6 +120,7 @@ impl End {
             cq,
             memory,
             depths,
+            carried: 0,
         })
     }
 

@@ -5,7 +5,7 @@
 use super::cores;
 use super::end::End;
 use super::options::Options;
-use crate::link::Link;
+use crate::link::{Link, Role};
 use anyhow::{Context, Result, bail, ensure};
 use rdma_verbs::{Endpoint, RemoteKey, RemoteRegion};
 
@@ -17,6 +17,7 @@ const MANY_CORES: u64 = u64::MAX;
 
 /// What the handshake has found out.
 pub struct Peer {
+    pub our_role: Role,
     /// What requests aim at.
     pub target: RemoteRegion,
     /// What this end's checked messages are made from, and what the peer's are.
@@ -96,7 +97,7 @@ fn connect(end: &End, link: &Link, options: &Options) -> Result<Peer> {
     let target = RemoteRegion::from_bytes(&swap(link, ours.to_bytes())?)?;
     let (there, here) = (target.len(), ours.len());
     ensure!(there == here, "the peer offers {there} bytes of memory, but the test needs {here}");
-    Ok(Peer { target, seeds, shares_core })
+    Ok(Peer { our_role: link.role, target, seeds, shares_core })
 }
 
 fn swap<const N: usize>(link: &Link, ours: [u8; N]) -> Result<[u8; N]> {

@@ -25,7 +25,7 @@ impl Round<'_> {
                 self.requests.post::<SEND, INLINE>(lane, 1)?;
             }
             self.stopwatch.lap();
-            self.requests.receive_again(lane, handle)?;
+            self.requests.offer(lane, handle, last)?;
             self.spinner.progress(message + 1);
         }
         self.reap_until::<INLINE>(self.end.depths.send)
@@ -90,7 +90,7 @@ impl Round<'_> {
     /// Watches the last byte of the peer's message.
     #[inline(always)]
     fn await_write<const INLINE: bool>(&mut self, message: u64) -> Result<()> {
-        let at = self.end.memory.layout.place(0, message).unwrap_or(0) + self.size - 1;
+        let at = self.requests.layout.place(0, message).unwrap_or(0) + self.requests.size - 1;
         let (word, shift) = (at / WORD * WORD, at % WORD * 8);
         while (self.end.memory.inbox.load(word)?.to_le() >> shift) as u8 != mark(message) {
             if self.end.lanes[0].room < self.end.depths.send {

@@ -19,10 +19,14 @@ pub struct Layout {
 }
 
 impl Layout {
-    fn new(options: &Options) -> Self {
-        let stride = options.largest_size().max(WORD).next_multiple_of(CACHE_LINE);
+    pub fn new(options: &Options, size: usize) -> Self {
+        let stride = size.max(WORD).next_multiple_of(CACHE_LINE);
         let slots = (SPREAD_BYTES / stride / options.qps as usize).clamp(2, 1024);
         Self { slots: options.verify.then_some(slots as u64), stride }
+    }
+
+    fn bytes(&self, lanes: u32) -> usize {
+        self.slots.map_or(1, |slots| slots as usize * lanes as usize) * self.stride
     }
 
     /// Where the message of this number lies, on this queue pair, if messages are spread.
@@ -39,14 +43,12 @@ pub struct Memory {
     pub outbox: Region,
     /// Where receives, the peer's writes, reads and the results of atomics land.
     pub inbox: Region,
-    pub layout: Layout,
 }
 
 impl Memory {
     pub fn new(pd: &ProtectionDomain, options: &Options) -> Result<Self> {
-        let layout = Layout::new(options);
-        let places = layout.slots.map_or(1, |slots| slots as usize * options.qps as usize);
-        let length = places * layout.stride;
+        let needed = |size| Layout::new(options, size).bytes(options.qps);
+        let length = options.sizes().into_iter().map(needed).max().unwrap_or(0);
         let region = |access| -> Result<Region> {
             let mut memory = match options.foreign {
                 true => MmapMut::map_anon(length)?.into(),
@@ -65,7 +67,7 @@ impl Memory {
             Operation::Read => (Access::REMOTE_READ, Access::empty()),
             Operation::Atomic => (Access::REMOTE_ATOMIC, Access::empty()),
         };
-        Ok(Self { outbox: region(outbox)?, inbox: region(inbox)?, layout })
+        Ok(Self { outbox: region(outbox)?, inbox: region(inbox)? })
     }
 
     /// What the peer's requests aim at. Sends aim at nothing.

@@ -34,9 +34,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn run_end(end: &mut End, link: Link, options: &Options) -> Result<()> {
-    let role = link.role;
     if options.rendezvous.loopback {
-        cores::pin(role)?;
+        cores::pin(link.role)?;
     }
     let peer = handshake::run(end, &link, options)?;
     // The lanes share the link, so none may complete before all have moved a message.
@@ -45,11 +44,12 @@ fn run_end(end: &mut End, link: Link, options: &Options) -> Result<()> {
     let watchdog = Watchdog::start(end.control.qp.handle(), Some(link), patience)?;
 
     let spinner = Spinner::new(&watchdog, peer.shares_core);
-    let mut session = Session { end, options, peer, role, spinner, carried: 0 };
     let mut report = Report::new(options);
     let mut measure = || {
-        session.end.use_idle_once(spinner)?;
-        options.sizes().into_iter().try_for_each(|size| report.add(size, session.measure(size)?))
+        end.use_idle_once(spinner)?;
+        options.sizes().into_iter().try_for_each(|size| {
+            report.add(size, Session::new(end, options, &peer, spinner, size)?.run()?)
+        })
     };
     measure().map_err(|error| watchdog.explain(error))?;
     watchdog.finish()?;

@@ -1,5 +1,6 @@
 //! The command line. Its flags mean what perftest's do.
 
+use crate::link::Role;
 use crate::numbers::{number, size};
 use crate::rendezvous::Rendezvous;
 use anyhow::{Result, ensure};
@@ -52,7 +53,7 @@ pub struct Options {
     pub measure: Measure,
     #[command(flatten)]
     pub rendezvous: Rendezvous,
-    /// The device [default: $RDMA_VERBS_DEVICE, or the first active one]
+    /// The device [default: $RDMA_VERBS_DEVICE, or a kernel device, or shm0]
     #[arg(short = 'd', long = "ib-dev", value_name = "NAME")]
     pub device: Option<String>,
     /// The device's port
@@ -156,8 +157,18 @@ impl Options {
         (self.operation, self.measure) == (Operation::Write, Measure::Lat)
     }
 
-    pub fn server_posts(&self) -> bool {
-        self.bidirectional || self.is_ping_pong()
+    /// Whether this end posts requests.
+    pub fn posts(&self, role: Role) -> bool {
+        role == Role::Client || self.bidirectional || self.is_ping_pong()
+    }
+
+    /// Whether the peer of this end does.
+    pub fn is_target(&self, role: Role) -> bool {
+        role == Role::Server || self.posts(Role::Server)
+    }
+
+    pub fn receives(&self, role: Role) -> bool {
+        self.operation == Operation::Send && self.is_target(role)
     }
 }
 

@@ -18,14 +18,14 @@ const NO_HANDLE: &str = "a request's memory did not come back";
 
 /// All that requests are made from, prepared before the clock starts.
 pub struct Requests {
-    size: usize,
-    /// The size of a receive.
-    largest: usize,
-    layout: Layout,
+    pub size: usize,
+    pub layout: Layout,
     /// The source or the sink.
     local: Region,
     /// A handle to `local` for each free slot of the send queues.
     spare: Vec<Region>,
+    /// A handle for each receive that is not posted.
+    sinks: Vec<Region>,
     /// The message in whole words, if it goes inline.
     inline: Option<Vec<u8>>,
     target: RemoteRegion,
@@ -44,8 +44,8 @@ impl Requests {
         let segment = Segment { local_offset: 0, remote_offset: 0, length: size as u32 };
         Ok(Self {
             size,
-            largest: options.largest_size(),
-            layout: memory.layout,
+            layout: Layout::new(options, size),
+            sinks: vec![memory.inbox.slice(..size)?; end.lanes.len() * end.depths.recv as usize],
             spare: vec![if segmented { local.clone() } else { local.slice(..size)? }; handles],
             local,
             inline: is_inline.then(|| vec![1; size.next_multiple_of(WORD)]),
@@ -166,11 +166,26 @@ impl Requests {
         count
     }
 
-    /// Posts the memory of a completed receive again.
+    /// Fills the receive queues for a round that ends before message `last`.
+    pub fn offer_receives(&mut self, end: &mut End, last: u64) -> Result<()> {
+        for lane in &mut end.lanes {
+            for _ in 0..(last - lane.offered).min(end.depths.recv.into()) {
+                let handle = self.sinks.pop().context(NO_HANDLE)?;
+                self.offer(lane, handle, last)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Posts a receive, if a message before `last` still lacks one.
     #[inline(always)]
-    pub fn receive_again(&self, lane: &mut Lane, mut handle: Region) -> Result<()> {
+    pub fn offer(&mut self, lane: &mut Lane, mut handle: Region, last: u64) -> Result<()> {
+        if lane.offered == last {
+            self.sinks.push(handle);
+            return Ok(());
+        }
         if let Some(start) = self.layout.place(lane.index, lane.offered) {
-            handle.select(start..start + self.largest)?;
+            handle.select(start..start + self.size)?;
         }
         lane.offered += 1;
         Ok(lane.qp.post_recv(handle, lane.index.into())?)

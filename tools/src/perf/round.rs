@@ -15,7 +15,6 @@ pub struct Round<'a> {
     pub stopwatch: &'a mut Stopwatch,
     pub spinner: Spinner<'a>,
     pub role: Role,
-    pub size: usize,
     /// The number of its first message, which is how many each lane has carried before.
     pub first: u64,
     pub count: u64,

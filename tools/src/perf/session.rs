@@ -6,7 +6,7 @@ use super::control::{Message, expect_step};
 use super::cores::Spinner;
 use super::end::End;
 use super::handshake::Peer;
-use super::options::{Limit, MAX_ITERS, Operation, Options};
+use super::options::{Limit, MAX_ITERS, Options};
 use super::post::Requests;
 use super::report::Totals;
 use super::round::Round;
@@ -16,127 +16,129 @@ use crate::link::Role;
 use anyhow::{Result, bail, ensure};
 use std::time::{Duration, Instant};
 
-/// The warm-up's rounds double until one takes this long.
+/// The warm-up's rounds double until two in a row take this long.
 const WARM_ROUND: Duration = Duration::from_millis(15);
 /// With `-D`, how long a round should take.
 const TIMED_ROUND: Duration = Duration::from_millis(250);
 
 pub struct Session<'a> {
-    pub end: &'a mut End,
-    pub options: &'a Options,
-    pub peer: Peer,
-    pub role: Role,
-    pub spinner: Spinner<'a>,
-    /// The messages that each lane has carried.
-    pub carried: u64,
+    end: &'a mut End,
+    options: &'a Options,
+    role: Role,
+    spinner: Spinner<'a>,
+    requests: Requests,
+    stopwatch: Stopwatch,
+    verifier: Option<Verifier<'a>>,
 }
 
-impl Session<'_> {
-    pub fn measure(&mut self, size: usize) -> Result<Totals> {
-        let mut requests = Requests::new(self.end, self.options, size, self.peer.target)?;
+impl<'a> Session<'a> {
+    pub fn new(
+        end: &'a mut End,
+        options: &'a Options,
+        peer: &Peer,
+        spinner: Spinner<'a>,
+        size: usize,
+    ) -> Result<Self> {
+        let requests = Requests::new(end, options, size, peer.target)?;
+        let (role, seeds, layout) = (peer.our_role, peer.seeds, requests.layout);
+        let verifier = options.verify.then_some(Verifier { options, role, layout, size, seeds });
+        Ok(Self { end, options, role, spinner, requests, stopwatch: Stopwatch::new(), verifier })
+    }
+
+    pub fn run(mut self) -> Result<Totals> {
         match self.role {
-            Role::Client => self.lead(size, &mut requests),
-            Role::Server => self.follow(size, &mut requests),
+            Role::Client => self.lead(),
+            Role::Server => self.follow(),
         }
     }
 
-    fn lead(&mut self, size: usize, requests: &mut Requests) -> Result<Totals> {
-        let (limit, longest) = (self.options.limit(), self.longest_round());
-        let mut stopwatch = Stopwatch::new();
-        let enough = self.options.iters.unwrap_or(u64::MAX).min(longest);
-        let mut count = 1;
-        // The first round also maps and faults in the memory, so its time says little.
-        let mut took = self.lead_round(size, count, requests, &mut stopwatch)?;
-        while count < enough && (count == 1 || took < WARM_ROUND) {
-            count = enough.min(2 * count);
-            took = self.lead_round(size, count, requests, &mut stopwatch)?;
-        }
-
+    fn lead(&mut self) -> Result<Totals> {
+        let (mut count, mut took) = self.warm_up()?;
         let (start, mut done, mut total) = (Instant::now(), 0, Duration::ZERO);
         loop {
-            count = match limit {
-                Limit::Count(wanted) if done < wanted => wanted - done,
-                Limit::Time(wanted) if done == 0 || start.elapsed() < wanted => {
-                    let aim = wanted.saturating_sub(start.elapsed()).min(TIMED_ROUND);
-                    (count as f64 * aim.div_duration_f64(took)) as u64 + 1
+            let wanted = match self.options.limit() {
+                Limit::Count(all) if done < all => all - done,
+                Limit::Time(all) if done == 0 || start.elapsed() < all => {
+                    let aim = all.saturating_sub(start.elapsed()).min(TIMED_ROUND);
+                    (count as f64 * aim.div_duration_f64(took)) as u64
                 }
                 _ => break,
-            }
-            .min(longest);
+            };
+            count = wanted.clamp(1, self.longest_round());
             // A fetch may be done within its post, which leaves no time to hide the clock in.
-            stopwatch.restart(if self.options.pushes() { 0 } else { (count / 1024).min(63) });
-            took = self.lead_round(size, count, requests, &mut stopwatch)?;
+            self.stopwatch.restart(if self.options.pushes() { 0 } else { (count / 1024).min(63) });
+            took = self.lead_round(count)?;
             (done, total) = (done + count, total + took);
         }
         let streams = u64::from(self.options.qps) << u8::from(self.options.bidirectional);
         let totals = Totals {
             iterations: done * streams,
             nanos: total.as_nanos() as u64,
-            p50: stopwatch.percentile(50.0),
-            p99: stopwatch.percentile(99.0),
+            p50: self.stopwatch.percentile(50.0),
+            p99: self.stopwatch.percentile(99.0),
         };
         self.end.control.send(Message::Totals(totals), self.spinner)?;
         Ok(totals)
     }
 
-    fn follow(&mut self, size: usize, requests: &mut Requests) -> Result<Totals> {
-        let mut stopwatch = Stopwatch::new();
+    /// Gives the length and the time of its last round.
+    fn warm_up(&mut self) -> Result<(u64, Duration)> {
+        let enough = self.options.iters.unwrap_or(u64::MAX).min(self.longest_round());
+        let (mut count, mut slow_rounds) = (1, 0);
+        loop {
+            let took = self.lead_round(count)?;
+            // One slow round may only have faulted in the memory, or lost its core for a while.
+            slow_rounds = if took < WARM_ROUND { 0 } else { slow_rounds + 1 };
+            if count == enough || slow_rounds == 2 {
+                return Ok((count, took));
+            }
+            count = enough.min(2 * count);
+        }
+    }
+
+    fn follow(&mut self) -> Result<Totals> {
         loop {
             match self.end.control.receive()? {
-                Message::Round(count) => {
-                    self.follow_round(size, count, requests, &mut stopwatch)?
-                }
+                Message::Round(count) => self.follow_round(count)?,
                 Message::Totals(totals) => return Ok(totals),
                 Message::Step => bail!("the peer is out of step"),
             }
         }
     }
 
-    fn lead_round(
-        &mut self,
-        size: usize,
-        count: u64,
-        requests: &mut Requests,
-        stopwatch: &mut Stopwatch,
-    ) -> Result<Duration> {
-        self.prepare(size, count)?;
+    fn lead_round(&mut self, count: u64) -> Result<Duration> {
+        self.prepare(count)?;
         self.end.control.send(Message::Round(count), self.spinner)?;
-        self.end.control.await_step(self.spinner)?;
+        self.await_step()?;
         let start = Instant::now();
         if self.options.bidirectional {
             self.step()?;
         }
-        self.round(size, count, requests, stopwatch)?;
+        self.work(count)?;
         if self.server_ends_round() {
-            self.end.control.await_step(self.spinner)?;
+            self.await_step()?;
         }
         let took = start.elapsed();
         if self.options.verify {
             // By the answer, the server's writes have completed and it has checked ours.
             self.step()?;
-            self.end.control.await_step(self.spinner)?;
+            self.await_step()?;
         }
-        self.conclude(size, count)?;
+        self.conclude(count)?;
         Ok(took)
     }
 
-    fn follow_round(
-        &mut self,
-        size: usize,
-        count: u64,
-        requests: &mut Requests,
-        stopwatch: &mut Stopwatch,
-    ) -> Result<()> {
+    fn follow_round(&mut self, count: u64) -> Result<()> {
         let most = self.longest_round();
         ensure!(count <= most, "the peer wants a round of {count} messages, but {most} fit");
-        self.prepare(size, count)?;
+        self.prepare(count)?;
         self.step()?;
         if self.options.bidirectional {
             // Not before the client's clock runs.
-            self.end.control.await_step(self.spinner)?;
+            self.await_step()?;
         }
-        if self.options.server_posts() || self.options.operation == Operation::Send {
-            self.round(size, count, requests, stopwatch)?;
+        if self.options.posts(self.role) || self.options.receives(self.role) {
+            self.work(count)?;
         }
         if self.server_ends_round() {
             self.step()?;
@@ -144,7 +146,7 @@ impl Session<'_> {
         if self.options.verify {
             expect_step(self.end.control.receive()?)?;
         }
-        self.conclude(size, count)?;
+        self.conclude(count)?;
         if self.options.verify {
             self.step()?;
         }
@@ -154,47 +156,44 @@ impl Session<'_> {
     /// Whether only the server knows when the last message of a round is through.
     fn server_ends_round(&self) -> bool {
         let options = self.options;
-        options.bidirectional || (options.operation == Operation::Send && !options.is_ping_pong())
+        options.bidirectional || (options.receives(Role::Server) && !options.is_ping_pong())
     }
 
     fn longest_round(&self) -> u64 {
-        self.end.memory.layout.slots.unwrap_or(MAX_ITERS)
+        self.requests.layout.slots.unwrap_or(MAX_ITERS)
     }
 
     fn step(&mut self) -> Result<()> {
         self.end.control.send(Message::Step, self.spinner)
     }
 
-    fn prepare(&self, size: usize, count: u64) -> Result<()> {
-        if let Some(verifier) = self.verifier() {
-            verifier.prepare(&self.end.memory, size, self.carried..self.carried + count)?;
+    fn await_step(&mut self) -> Result<()> {
+        self.end.control.await_step(self.spinner)
+    }
+
+    fn prepare(&mut self, count: u64) -> Result<()> {
+        let (first, last) = (self.end.carried, self.end.carried + count);
+        if let Some(verifier) = &self.verifier {
+            verifier.prepare(&self.end.memory, first..last)?;
         } else if self.options.has_marks() {
             // A message of another size may have left a mark here.
-            self.end.memory.inbox.write(size - 1, &[0])?;
+            self.end.memory.inbox.write(self.requests.size - 1, &[0])?;
+        }
+        if self.options.receives(self.role) {
+            self.requests.offer_receives(self.end, last)?;
         }
         Ok(())
     }
 
-    fn round(
-        &mut self,
-        size: usize,
-        count: u64,
-        requests: &mut Requests,
-        stopwatch: &mut Stopwatch,
-    ) -> Result<()> {
-        let Self { end, spinner, role, carried, options, .. } = self;
-        let (spinner, role, first) = (*spinner, *role, *carried);
-        Round { end, requests, stopwatch, spinner, role, size, first, count }.run(options)
+    fn work(&mut self, count: u64) -> Result<()> {
+        let Self { end, requests, stopwatch, spinner, role, options, .. } = self;
+        let (spinner, role, first) = (*spinner, *role, end.carried);
+        Round { end, requests, stopwatch, spinner, role, first, count }.run(options)
     }
 
-    fn conclude(&mut self, size: usize, count: u64) -> Result<()> {
-        let messages = self.carried..self.carried + count;
-        self.carried = messages.end;
-        self.verifier().map_or(Ok(()), |verifier| verifier.check(&self.end.memory, size, messages))
-    }
-
-    fn verifier(&self) -> Option<Verifier<'_>> {
-        let Self { options, role, .. } = *self;
-        options.verify.then_some(Verifier { options, role, seeds: self.peer.seeds })
+    fn conclude(&mut self, count: u64) -> Result<()> {
+        let messages = self.end.carried..self.end.carried + count;
+        self.end.carried = messages.end;
+        self.verifier.as_ref().map_or(Ok(()), |verifier| verifier.check(&self.end.memory, messages))
     }
 }

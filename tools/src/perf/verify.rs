@@ -1,6 +1,6 @@
 //! `--verify`: fills a round's messages before the clock starts, and checks them after it stops.
 
-use super::memory::{Memory, mark};
+use super::memory::{Layout, Memory, mark};
 use super::options::{Operation, Options, WORD};
 use crate::link::Role;
 use crate::pattern::generate;
@@ -10,14 +10,17 @@ use std::ops::Range;
 pub struct Verifier<'a> {
     pub options: &'a Options,
     pub role: Role,
+    pub layout: Layout,
+    pub size: usize,
     /// This end's, and the peer's.
     pub seeds: [u64; 2],
 }
 
 impl Verifier<'_> {
-    pub fn prepare(&self, memory: &Memory, size: usize, messages: Range<u64>) -> Result<()> {
+    pub fn prepare(&self, memory: &Memory, messages: Range<u64>) -> Result<()> {
+        let size = self.size;
         let (mut bytes, zeros) = (vec![0; size], vec![0; size]);
-        for (lane, message, start) in self.places(memory, messages) {
+        for (lane, message, start) in self.places(messages) {
             memory.inbox.write(start, &zeros)?;
             if self.options.operation != Operation::Atomic {
                 self.contents(self.seeds[0], lane, message, &mut bytes);
@@ -29,11 +32,11 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    pub fn check(&self, memory: &Memory, size: usize, messages: Range<u64>) -> Result<()> {
-        let posts = self.role == Role::Client || self.options.server_posts();
-        let is_target = self.role == Role::Server || self.options.server_posts();
+    pub fn check(&self, memory: &Memory, messages: Range<u64>) -> Result<()> {
+        let size = self.size;
+        let (posts, is_target) = (self.options.posts(self.role), self.options.is_target(self.role));
         if self.options.operation == Operation::Atomic && is_target {
-            for (lane, _, word) in self.places(memory, 0..1) {
+            for (lane, _, word) in self.places(0..1) {
                 let (added, count) =
                     (memory.outbox.load(word)?.wrapping_sub(self.seeds[0]), messages.end);
                 ensure!(
@@ -46,7 +49,7 @@ impl Verifier<'_> {
             return Ok(());
         }
         let (mut expected, mut found) = (vec![0; size], vec![0; size]);
-        for (lane, message, start) in self.places(memory, messages) {
+        for (lane, message, start) in self.places(messages) {
             self.contents(self.seeds[1], lane, message, &mut expected);
             memory.inbox.read(start, &mut found)?;
             if found != expected {
@@ -63,12 +66,8 @@ impl Verifier<'_> {
     }
 
     /// Each message's lane, number and offset.
-    fn places(
-        &self,
-        memory: &Memory,
-        messages: Range<u64>,
-    ) -> impl Iterator<Item = (u32, u64, usize)> {
-        let layout = memory.layout;
+    fn places(&self, messages: Range<u64>) -> impl Iterator<Item = (u32, u64, usize)> {
+        let layout = self.layout;
         (0..self.options.qps).flat_map(move |lane| {
             let place = move |message| Some((lane, message, layout.place(lane, message)?));
             messages.clone().filter_map(place)

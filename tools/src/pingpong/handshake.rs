@@ -48,8 +48,9 @@ impl Handshake<'_> {
     fn as_server(&self) -> Result<Option<Settings>> {
         let remote = self.receive_address()?;
         let (entry, local) = self.local_address(Some(remote.gid).filter(|gid| !gid.is_zero()))?;
-        self.connect(&entry, &remote)?;
-        self.link.send(&local.encode())?;
+        let connected = self.connect(&entry, &remote);
+        // Also after a failure: with our address, a client that is out of reach can say why too.
+        connected.and(self.link.send(&local.encode()))?;
         let word = self.link.receive()?;
         ensure!(word == DONE, "expected \"done\", but got \"{}\"", word.escape_ascii());
         // A C client reads no more and hangs up, so this write may fail, and does it no harm.

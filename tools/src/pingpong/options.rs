@@ -14,7 +14,7 @@ const EXAMPLES: &str = "Examples:
 pub struct Options {
     #[command(flatten)]
     pub rendezvous: Rendezvous,
-    /// The device [default: $RDMA_VERBS_DEVICE, or the first active one]
+    /// The device [default: $RDMA_VERBS_DEVICE, or a kernel device, or shm0]
     #[arg(short = 'd', long = "ib-dev", value_name = "NAME")]
     pub device: Option<String>,
     /// The device's port

@@ -1,21 +1,8 @@
-//! What the program does without a device. The cases that need one are in the device suite.
+//! The command line, and the output.
 
+use crate::{assert_fails, succeeded, verbs};
 use std::fs::File;
 use std::io;
-use std::process::{Command, Output};
-
-fn verbs(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_verbs"));
-    command.args(arguments.split(' '));
-    command
-}
-
-fn assert_fails(output: &Output, status: i32, reason: &str) {
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(status), "{stderr}");
-    assert!(stderr.contains(reason), "no {reason:?} in {stderr}");
-    assert!(output.stdout.is_empty());
-}
 
 #[test]
 fn bad_flags_are_explained() {
@@ -28,6 +15,13 @@ fn bad_flags_are_explained() {
         ("pingpong --loopback localhost", "cannot be used with"),
         ("pingpong -p 65536 localhost", "from 1 to 65535"),
         ("pingpong localhost:18515", "give the port with -p"),
+        ("perf send --loopback", "<MEASURE>"),
+        ("perf send bw --loopback -s 8,,16", "such as 4096"),
+        ("perf send bw --loopback -s 8 -a", "cannot be used with"),
+        ("perf send bw --loopback -n 5 -D 1", "cannot be used with"),
+        ("perf send bw --loopback -D 0", "seconds above 0"),
+        ("perf send bw --loopback -D nan", "seconds above 0"),
+        ("perf send bw --loopback -q 0", "from 1 to"),
         ("devinfo -i 0", "from 1 to 255"),
     ] {
         assert_fails(&verbs(arguments).output().unwrap(), 2, reason);
@@ -35,12 +29,15 @@ fn bad_flags_are_explained() {
 }
 
 #[test]
-fn every_flag_of_the_c_tool_is_taken_and_an_unknown_device_is_named() {
+fn every_flag_of_the_c_tools_is_taken_and_an_unknown_device_is_named() {
     for arguments in [
         "pingpong -p 0x4853 -d absent -i 1 -s 64K -m 4096 -r 1 -n 5000000000 -l 1 -e -g 0 -c [::1]",
         "pingpong --port=1 --ib-dev=absent --ib-port=1 --size=1MiB --mtu=256 --rx-depth=1 \
          --iters=1 --sl=1 --events --gid-idx=0 --chk localhost",
         "pingpong --loopback -d first -d absent",
+        "perf write bw --port=1 --ib-dev=absent --ib-port=1 --all --iters=5000000000 --qp=2 \
+         --tx-depth=8 --rx-depth=8 --post_list=2 --bidirectional --inline_size=0 localhost",
+        "perf read lat --ib-dev=absent --size=1K --duration=1 --loopback",
         "devinfo --ib-dev=absent --ib-port=1",
     ] {
         assert_fails(&verbs(arguments).output().unwrap(), 1, "no device is named \"absent\"");
@@ -56,4 +53,13 @@ fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
     let full = File::options().write(true).open("/dev/full").unwrap();
     let output = verbs("devinfo -l").stdout(full).output().unwrap();
     assert_fails(&output, 1, "cannot write to standard output");
+}
+
+#[test]
+fn devinfo_lists_and_prints_shm0() {
+    assert!(succeeded(&verbs("devinfo -l").output().unwrap()).contains("\tshm0\n"));
+    let text = succeeded(&verbs("devinfo -d shm0").output().unwrap());
+    assert!(text.starts_with("hca_id:\tshm0\n") && text.contains("PORT_ACTIVE (4)"), "{text}");
+    let all = verbs("devinfo").output().unwrap().stdout;
+    assert!(String::from_utf8_lossy(&all).ends_with(&text));
 }
