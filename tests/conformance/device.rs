@@ -21,7 +21,7 @@ pub fn add(suite: &mut Suite) {
         default_partition_is_first,
         two_contexts_connect,
         agrees_with_sysfs.only(Provider::Rxe),
-        has_every_feature.only(Provider::Rxe),
+        has_every_feature,
         gids_are_the_interface_addresses.only(Provider::Rxe).in_guest(),
     );
 }
@@ -147,7 +147,9 @@ fn has_every_feature(device: &Device) -> Result<()> {
         | Features::ORDERED_COMPLETIONS;
     assert!(context.capabilities().features.contains(wanted));
     assert_eq!(device.transport(), Transport::INFINIBAND);
-    assert_eq!(context.query_port(1)?.link_layer, LinkLayer::ETHERNET);
+    let is_roce = device.provider() == Some(Provider::Rxe);
+    let link_layer = if is_roce { LinkLayer::ETHERNET } else { LinkLayer::INFINIBAND };
+    assert_eq!(context.query_port(1)?.link_layer, link_layer);
     Ok(())
 }
 

@@ -4,7 +4,7 @@
 //! Memory moves into a queue with the request that uses it, and comes back in the request's
 //! completion. So a program cannot touch memory that the device is using.
 //!
-//! ```no_run
+//! ```
 //! use rdma_verbs::Context;
 //! use std::time::Duration;
 //!
@@ -59,6 +59,7 @@ mod memory;
 mod queues;
 pub mod raw;
 mod refusal;
+pub mod testing;
 mod wait;
 mod wire;
 
@@ -70,7 +71,7 @@ pub use domain::ProtectionDomain;
 pub use memmap2;
 pub use memory::{
     Buffer, BufferFull, BufferPool, Frozen, Inline, Memory, OutOfRange, Payload, Piece, PoolEmpty,
-    Region, RemoteRegion, Shared, Sink, Source,
+    Postable, Region, RemoteRegion, Shared, Sink, Source,
 };
 pub use queues::{
     Completion, CompletionError, CompletionQueue, CompletionQueueHandle, Completions, QueuePair,
