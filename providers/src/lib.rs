@@ -2,9 +2,11 @@
 //!
 //! This crate is internal: name `rdma-verbs` instead.
 
+pub mod completions;
 pub mod contract;
 mod kernel;
 pub mod queues;
+mod ring;
 pub mod rxe;
 pub mod shm;
 pub mod soft;

@@ -5,7 +5,8 @@ use super::{
     Access, Capabilities, DeviceAttributes, DeviceInfo, Error, ErrorKind, Gid, GidEntry, LocalKey,
     Mapping, OpenOptions, PortAttributes, QpAttributes, QueueLimits, RemoteKey, Result,
 };
-use crate::queues::{AnyCompletionRing, AnyRecvRing, AnySendRing};
+use crate::completions::CompletionRing;
+use crate::queues::{AnyRecvRing, AnySendRing};
 use std::any::Any;
 use std::os::fd::AsFd;
 
@@ -84,7 +85,7 @@ pub trait CompletionChannel: Any + AsFd + Send + Sync {
 
 /// The control end of a completion queue.
 pub trait CompletionQueue: Any + Send + Sync {
-    /// Asks for one event on the channel at the next completion, or the next solicited or failed one.
+    /// Asks for one event on the channel at the next completion, or the next solicited one.
     fn arm(&self, solicited_only: bool) -> Result<()>;
 }
 
@@ -116,7 +117,7 @@ pub struct NewCompletionQueue {
     /// The control end. It outlives the ring.
     pub control: Box<dyn CompletionQueue>,
     /// The polling end.
-    pub ring: AnyCompletionRing,
+    pub ring: CompletionRing,
     /// The entries that it really holds.
     pub capacity: u32,
 }

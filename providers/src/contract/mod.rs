@@ -1,7 +1,7 @@
 //! What a provider implements, and the values that cross that boundary.
 //!
-//! The control path is trait objects. The data path is three small traits that
-//! [`crate::queues`] dispatches by enum, so that they inline.
+//! The control path is trait objects. The data path is two small traits that
+//! [`crate::queues`] dispatches by enum, so that they inline, and the ring of [`crate::completions`].
 //!
 //! The caller checks arguments, states and limits before it calls, and keeps each parent
 //! object alive for longer than its children. A provider repeats none of that.
@@ -31,6 +31,6 @@ pub use device::{
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Mapping, copy_shared};
 pub use queue_pair::{QpAttributes, QpState, QueueLimits};
-pub use rings::{CompletionRing, RecvRing, SendHeader, SendRing};
+pub use rings::{RecvRing, SendHeader, SendRing};
 pub use timers::{AckTimeout, RnrTimer};
 pub use work::{Access, LocalKey, RemoteAddress, RemoteKey, SendFlags, SendOperation, Sge};

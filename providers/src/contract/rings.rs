@@ -1,7 +1,7 @@
-//! The data path. No method here allocates, locks or makes an indirect call on its usual path.
+//! Posting. No method here allocates, locks or makes an indirect call on its usual path.
 #![allow(unsafe_code)]
 
-use super::{SendFlags, SendOperation, Sge, WorkCompletion};
+use super::{SendFlags, SendOperation, Sge};
 
 /// A send request without its pieces.
 #[derive(Clone, Copy, Debug)]
@@ -50,21 +50,4 @@ pub trait RecvRing {
 
     /// Hands every staged receive to the device. Errors are as for [`SendRing::submit`].
     fn submit(&mut self) -> Result<(), i32>;
-}
-
-/// The polling end of a completion queue.
-///
-/// # Safety
-///
-/// The safe level frees memory on this trait's word. Each request completes at most once, with the
-/// id that it was posted with, and after that the device no longer writes its pieces.
-pub unsafe trait CompletionRing {
-    /// Makes every completion that the device has queued so far visible to `peek`.
-    fn refresh(&mut self);
-
-    /// The oldest visible completion.
-    fn peek(&mut self) -> Option<WorkCompletion>;
-
-    /// Removes the completion that `peek` has just given. Its room is the device's again at once.
-    fn advance(&mut self);
 }

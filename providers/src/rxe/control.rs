@@ -1,14 +1,15 @@
 //! rxe's control path: the shared uverbs objects, with the driver's rings mapped.
 #![allow(unsafe_code)]
 
-use super::ring::Ring;
-use super::{Poller, RecvQueue, SendQueue};
+use super::{RecvQueue, SendQueue};
+use crate::completions::CompletionRing;
 use crate::contract::{
     self, Access, Capabilities, CqRequest, DeviceAttributes, Features, GidEntry,
     NewCompletionQueue, NewQueuePair, OpenOptions, PortAttributes, QpAttributes, QpRequest,
     QpState, QueueLimits, Result, downcast,
 };
-use crate::queues::{AnyCompletionRing, AnyRecvRing, AnySendRing};
+use crate::queues::{AnyRecvRing, AnySendRing};
+use crate::ring::Ring;
 use crate::uverbs::{self, CommandFile};
 use rdma_verbs_sys::rxe::{ABI_VERSION, CreateCqResp, CreateQpResp, MmapInfo};
 
@@ -75,7 +76,9 @@ impl contract::Context for Context {
         Ok(NewCompletionQueue {
             control: Box::new(control),
             capacity: ring.capacity(),
-            ring: AnyCompletionRing::Rxe(Poller::new(ring)),
+            // SAFETY: rxe queues a request's one entry as it takes the request off its ring, from
+            // the task that writes its pieces.
+            ring: unsafe { CompletionRing::filled_by_kernel(ring) },
         })
     }
 }

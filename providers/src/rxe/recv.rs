@@ -1,7 +1,8 @@
 #![allow(unsafe_code)]
 
-use super::ring::{Producer, Ring, write_pieces};
+use super::producer::{Producer, write_pieces};
 use crate::contract::{RecvRing, Sge};
+use crate::ring::Ring;
 use rdma_verbs_sys::rxe::{self as abi, RecvWqe};
 
 /// rxe's receive queue. The kernel looks at it when a packet arrives, so it has no doorbell.

@@ -1,7 +1,8 @@
 #![allow(unsafe_code)]
 
-use super::ring::{Producer, Ring, start_payload, write_pieces};
+use super::producer::{Producer, start_payload, write_pieces};
 use crate::contract::{RemoteAddress, SendFlags, SendHeader, SendOperation, SendRing, Sge};
+use crate::ring::Ring;
 use crate::uverbs::Doorbell;
 use rdma_verbs_sys::rxe::{self as abi, DmaInfo, SendWqe};
 use rdma_verbs_sys::uverbs::{send_flags, wr_opcode};

@@ -9,12 +9,13 @@ use super::layout::{Board, Shared};
 use super::qp::{Qp, QueuePair};
 use super::registration::Registration;
 use super::{Poller, RecvQueue, SendQueue, arena};
+use crate::completions::CompletionRing;
 use crate::contract::{
     self, Access, Capabilities, CqRequest, DeviceAttributes, Error, Gid, GidEntry, GidType,
     LinkLayer, Mapping, NewCompletionQueue, NewQueuePair, PortAttributes, PortState, QpRequest,
     Result, downcast,
 };
-use crate::queues::{AnyCompletionRing, AnyRecvRing, AnySendRing};
+use crate::queues::{AnyRecvRing, AnySendRing};
 use crate::soft::{Faults, Object, Ticket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -117,10 +118,13 @@ impl contract::Context for Context {
             board,
             channel: channel.as_ref().map(|channel| channel.eventfd.clone()),
         });
-        channel.iter().for_each(|channel| channel.attach(bell.clone(), request.token));
+
         let cq = Arc::new(Cq::new(bell, part.offset, self.host.fences));
+        let ring = CompletionRing::filled_by(Poller(cq.clone()), request.capacity)
+            .map_err(|cause| Error::os(VERB, cause))?;
+        channel.iter().for_each(|channel| channel.attach(cq.bell.clone(), request.token));
         Ok(NewCompletionQueue {
-            ring: AnyCompletionRing::Shm(Poller::new(cq.clone(), request.capacity)),
+            ring,
             control: Box::new(CompletionQueue { host: self.host.clone(), cq, channel, _ticket }),
             capacity: request.capacity,
         })

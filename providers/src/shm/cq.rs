@@ -10,8 +10,10 @@ use super::fences::Fences;
 use super::lock;
 use super::protocol::{Mark, Watch};
 use super::qp::Qp;
+use crate::completions::Outlet;
 use crate::contract::WorkCompletion;
 use std::cell::UnsafeCell;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -35,9 +37,9 @@ pub(super) struct Member {
 }
 
 impl Member {
-    /// Moves completions to `out` while it has spare capacity.
+    /// Moves completions to `out` while it has room.
     #[inline(always)]
-    fn pull(&self, out: &mut Vec<WorkCompletion>) {
+    fn pull(&self, out: &mut impl Outlet) {
         // SAFETY: every caller holds the roster of the member's completion queue.
         unsafe {
             match self.side {
@@ -75,7 +77,7 @@ pub(super) struct Roster {
     vacant: Vec<u32>,
     watched: Vec<Watched>,
     /// What queue pairs had completed when they were reset or destroyed.
-    orphans: Vec<WorkCompletion>,
+    orphans: VecDeque<WorkCompletion>,
     polls: u32,
 }
 
@@ -112,13 +114,13 @@ impl Cq {
         }
     }
 
-    /// Moves the members' completions to `out`, while it has spare capacity.
+    /// Moves the members' completions to `out`, while it has room.
     ///
     /// # Safety
     ///
     /// One thread at a time calls this.
     #[inline(always)]
-    pub(super) unsafe fn poll(&self, out: &mut Vec<WorkCompletion>) {
+    pub(super) unsafe fn poll(&self, out: &mut impl Outlet) {
         loop {
             let busy = self.mark.enter(self.fences);
             if !self.closed.load(Ordering::Acquire) {
@@ -136,14 +138,14 @@ impl Cq {
     }
 
     #[inline(always)]
-    fn gather(&self, roster: &mut Roster, out: &mut Vec<WorkCompletion>) {
+    fn gather(&self, roster: &mut Roster, out: &mut impl Outlet) {
         if self.bell.board.is_raised() {
             self.gather_flagged(roster, out);
         }
         for watched in &mut roster.watched {
-            let before = out.len();
+            let before = out.room();
             watched.member.pull(out);
-            watched.active |= out.len() != before;
+            watched.active |= out.room() != before;
         }
         roster.polls += 1;
         if roster.polls == SWEEP_POLLS {
@@ -152,9 +154,12 @@ impl Cq {
     }
 
     #[inline(never)]
-    fn gather_flagged(&self, roster: &mut Roster, out: &mut Vec<WorkCompletion>) {
+    fn gather_flagged(&self, roster: &mut Roster, out: &mut impl Outlet) {
         let Roster { entries, watched, orphans, .. } = roster;
-        out.append(orphans);
+        orphans.drain(..orphans.len().min(out.room())).for_each(|orphan| out.put(orphan));
+        if out.room() == 0 {
+            return;
+        }
         let board = &self.bell.board;
         board.lower_all(entries.len(), |number| {
             let Some(Some(entry)) = entries.get_mut(number) else { return };
@@ -162,7 +167,7 @@ impl Cq {
             // A poll drives the backlog of its send queues, and comes back while that lasts.
             let stalled = member.side == Side::Send && member.qp.try_progress();
             member.pull(out);
-            if stalled || out.len() == out.capacity() {
+            if stalled || out.room() == 0 {
                 board.raise(number as u32);
             }
             entry.streak += 1;
@@ -239,13 +244,7 @@ impl Cq {
     pub(super) fn drain(&self, number: u32, remove: bool, then: impl FnOnce()) {
         self.edit(|roster| {
             let Some(entry) = &roster.entries[number as usize] else { return };
-            loop {
-                roster.orphans.reserve(64);
-                entry.member.pull(&mut roster.orphans);
-                if roster.orphans.len() < roster.orphans.capacity() {
-                    break;
-                }
-            }
+            entry.member.pull(&mut roster.orphans);
             then();
             if !roster.orphans.is_empty() {
                 self.bell.board.raise(number);

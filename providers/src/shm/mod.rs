@@ -32,7 +32,7 @@ mod server;
 
 pub use device::TestNetwork;
 pub(crate) use device::built_in;
-pub use poll::Poller;
+pub(crate) use poll::Poller;
 pub use recv::RecvQueue;
 pub use send::SendQueue;
 

@@ -6,6 +6,7 @@ use super::cq::Seat;
 use super::layout::{Apart, CELL_BYTES, Door, failed_kind, kind, status_of};
 use super::protocol::Arrival;
 use super::qp::Qp;
+use crate::completions::Outlet;
 use crate::contract::{Opcode, QpState, RecvRing, Sge, Status, WorkCompletion};
 use crate::soft::{Rights, Use};
 use std::sync::Arc;
@@ -53,19 +54,19 @@ impl Qp {
         self.block.cell(next).arrival(next).is_some()
     }
 
-    /// Moves completions to `out` while it has spare capacity.
+    /// Moves completions to `out` while it has room.
     ///
     /// # Safety
     ///
     /// The caller holds the roster of the receive queue's completion queue.
     #[inline(always)]
-    pub(super) unsafe fn pull_receives(&self, out: &mut Vec<WorkCompletion>) {
+    pub(super) unsafe fn pull_receives(&self, out: &mut impl Outlet) {
         let submitted = self.recv.submitted.load(Ordering::Acquire);
         let first = self.recv.retired.load(Ordering::Relaxed);
         // Before the cells: once it says FLUSH, no further cell will come.
         let flush = self.block.door().has(Door::FLUSH);
         let mut index = first;
-        while index != submitted && out.len() < out.capacity() {
+        while index != submitted && out.room() > 0 {
             let cell = self.block.cell(index);
             let arrival = match cell.arrival(index) {
                 Some(arrival) => arrival,
@@ -85,7 +86,7 @@ impl Qp {
                     )
                 };
             }
-            out.push(WorkCompletion {
+            out.put(WorkCompletion {
                 id: receive.id.load(Ordering::Relaxed),
                 status: status_of(arrival.kind),
                 opcode: if arrival.kind & kind::WRITE == 0 {

@@ -11,6 +11,7 @@ use super::peer::Peer;
 use super::protocol::Watch;
 use super::qp::Qp;
 use super::requester::check_local;
+use crate::completions::Outlet;
 use crate::contract::{
     LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, SendFlags, SendHeader, SendOperation,
     SendRing, Sge, Status, WorkCompletion,
@@ -109,32 +110,32 @@ impl SendSide {
         }
     }
 
-    /// Moves completions to `out` while it has spare capacity.
+    /// Moves completions to `out` while it has room.
     ///
     /// # Safety
     ///
     /// The caller holds the roster of the send queue's completion queue.
     #[inline(always)]
-    pub(super) unsafe fn pull(&self, qp_number: u32, out: &mut Vec<WorkCompletion>) {
+    pub(super) unsafe fn pull(&self, qp_number: u32, out: &mut impl Outlet) {
         let (taken, retired) = &*self.taken;
         let first = taken.load(Ordering::Relaxed);
         let waiting = self.published.load(Ordering::Acquire).wrapping_sub(first);
-        let count = (waiting as usize).min(out.capacity() - out.len()) as u32;
+        let count = (waiting as usize).min(out.room()) as u32;
         if count == 0 {
             return;
         }
-        out.extend((0..count).map(|offset| {
+        for offset in 0..count {
             let done = self.entry(first.wrapping_add(offset));
             let detail = done.detail.load(Ordering::Relaxed);
-            WorkCompletion {
+            out.put(WorkCompletion {
                 id: done.id.load(Ordering::Relaxed),
                 status: Status(done.status.load(Ordering::Relaxed)),
                 opcode: Opcode((detail >> 32) as u8),
                 byte_len: detail as u32,
                 qp_number,
                 ..WorkCompletion::default()
-            }
-        }));
+            });
+        }
         let end = first.wrapping_add(count);
         taken.store(end, Ordering::Relaxed);
         retired.store(

@@ -2,7 +2,7 @@
 
 use super::ledger::Ledger;
 use super::slots::{Finished, Leftovers};
-use crate::contract::CompletionRing;
+
 use crate::gate::FORKED;
 use crate::raw::{self, CompletionChannel, CqOptions, QUIET};
 use crate::wait::Deadline;

@@ -6,6 +6,8 @@ use crate::contract::RecvRing;
 use crate::domain::DomainId;
 use crate::memory::Role;
 use crate::{BufferPool, PostError, QueuePairHandle, Rejected, Sink, raw};
+use rdma_verbs_providers::queues::AnyRecvRing;
+use rdma_verbs_providers::with_ring;
 use std::fmt;
 
 /// A queue pair's receive queue.
@@ -31,23 +33,24 @@ impl RecvQueue {
     pub fn post_recv<S: Sink>(&mut self, sink: S, tag: u64) -> Result<(), Rejected<S>> {
         let Some(vacancy) = self.slots.vacancy() else {
             std::hint::cold_path();
-            return Err(Rejected { error: self.raw.full(), memory: sink });
+            return Err(Rejected { error: self.raw.rules.full(), memory: sink });
         };
         let checked = measure(&sink, Role::Sink, self.domain)
-            .and_then(|(pieces, length)| self.raw.check(pieces, length));
+            .and_then(|(pieces, length)| self.raw.rules.check(pieces, length));
         let length = match checked {
             Ok(length) => length,
             Err(error) => {
                 return Err(Rejected { error, memory: sink });
             }
         };
-        // SAFETY: a free slot means room in the ring, the limits were checked, and the slot owns
-        // the memory from before the device sees the request until the device is done with it.
-        unsafe { self.raw.ring.stage(vacancy.id(), length, whole(&sink, Role::Sink)) };
-        vacancy.fill_recv(tag, sink.into_payload());
-        if let Err(PostError::Doorbell { errno }) = self.raw.submit() {
-            self.slots.note_doorbell_failure(errno);
-        }
+        let submitted = with_ring!(AnyRecvRing, &mut self.raw.ring, ring => {
+            // SAFETY: a free slot means room in the ring, the limits were checked, and the slot owns
+            // the memory from before the device sees the request until the device is done with it.
+            unsafe { ring.stage(vacancy.id(), length, whole(&sink, Role::Sink)) };
+            vacancy.fill_recv(tag, sink.into_payload());
+            self.raw.rules.submit(ring)
+        });
+        self.slots.note_submission(submitted);
         Ok(())
     }
 

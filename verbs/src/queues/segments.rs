@@ -6,6 +6,8 @@ use crate::contract::{SendHeader, SendRing};
 use crate::memory::{Role, Span};
 use crate::raw::{RemoteAddress, SendFlags, SendOperation, Sge, refuse_if};
 use crate::{Opcode, PostError, Region, Rejected, RemoteRegion, SendQueue, Shared};
+use rdma_verbs_providers::queues::AnySendRing;
+use rdma_verbs_providers::with_ring;
 use std::iter;
 
 /// One of the copies that [`SendQueue::post_write_segments`] makes.
@@ -76,43 +78,39 @@ impl SendQueue {
     ) -> Result<usize, Rejected<M>> {
         let local = memory.spans(Role::Source).next().expect("shared memory is one span");
         let accepted = &segments[..self.slots.vacancies(segments.len())];
-        let Some((last, members)) = accepted.split_last() else {
-            let error = if segments.is_empty() { PostError::NoSegments } else { self.raw.full() };
+        if accepted.is_empty() {
+            let error =
+                if segments.is_empty() { PostError::NoSegments } else { self.raw.rules.full() };
             return Err(Rejected { error, memory });
-        };
+        }
         if let Err(error) = self.check_segments(local, remote, accepted, operation(remote.start()))
         {
             return Err(Rejected { error, memory });
         }
-        let Self { slots, raw, member_flags, .. } = self;
-        let mut stage = |segment: &Segment, id, flags| {
+        let stretch = |segment: &Segment| {
             let target = RemoteAddress {
                 address: remote.start().address + segment.remote_offset,
                 ..remote.start()
             };
-            let piece = Sge {
-                address: local.address + segment.local_offset as u64,
-                length: segment.length,
-                key: local.key,
-            };
-            // SAFETY: each segment has a free slot, and lies within the memory and the limits. The
-            // last slot owns the memory, from before the doorbell until all of them are done.
-            unsafe {
-                raw.ring.stage(
-                    SendHeader { id, operation: operation(target), flags },
-                    segment.length,
-                    iter::once(piece),
-                )
-            };
+            let address = local.address + segment.local_offset as u64;
+            (operation(target), iter::once(Sge { address, length: segment.length, key: local.key }))
         };
-        for segment in members {
-            let vacancy = slots.vacancy().expect("the slots were counted");
-            stage(segment, vacancy.id(), *member_flags);
-            vacancy.fill_member(opcode, segment.length);
-        }
-        let vacancy = slots.vacancy().expect("the slots were counted");
-        stage(last, vacancy.id(), SendFlags::SIGNALED);
-        vacancy.fill_last(opcode, last.length, tag, memory.into_payload());
+        with_ring!(AnySendRing, &mut self.raw.ring, ring => {
+            for (index, segment) in accepted.iter().enumerate() {
+                let vacancy = self.slots.vacancy().expect("the slots were counted");
+                let is_last = index + 1 == accepted.len();
+                let flags = if is_last { SendFlags::SIGNALED } else { self.member_flags };
+                let (operation, piece) = stretch(segment);
+                // SAFETY: each segment has a free slot, and lies within the memory and the limits.
+                // The last slot owns the memory, from before the doorbell until all are done.
+                unsafe { ring.stage(SendHeader { id: vacancy.id(), operation, flags }, segment.length, piece) };
+                if is_last {
+                    vacancy.fill_last(opcode, segment.length, tag, memory.into_payload());
+                    break;
+                }
+                vacancy.fill_member(opcode, segment.length);
+            }
+        });
         self.submit();
         Ok(accepted.len())
     }
@@ -135,6 +133,7 @@ impl SendQueue {
             longest = longest.max(length);
         }
         self.raw
+            .rules
             .check(&SendHeader { id: 0, operation, flags: SendFlags::empty() }, 1, longest)
             .map(drop)
     }

@@ -7,6 +7,8 @@ use crate::domain::DomainId;
 use crate::memory::{Postable, Role};
 use crate::raw::{self, SendFlags, refuse_if};
 use crate::{Features, Opcode, PostError, QueuePairHandle, Rejected, Request};
+use rdma_verbs_providers::queues::AnySendRing;
+use rdma_verbs_providers::with_ring;
 use std::fmt;
 
 /// The three commonest requests, for whatever has a `post` method.
@@ -78,9 +80,7 @@ impl SendQueue {
         request: Request<K, M>,
         tag: u64,
     ) -> Result<(), Rejected<M::Returned>> {
-        self.stage(request, tag)?;
-        self.submit();
-        Ok(())
+        self.stage::<true, K, M>(request, tag)
     }
 
     post_shorthands!();
@@ -92,43 +92,49 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    fn stage<K, M: Postable>(
+    fn stage<const SUBMIT: bool, K, M: Postable>(
         &mut self,
         request: Request<K, M>,
         tag: u64,
     ) -> Result<(), Rejected<M::Returned>> {
         let Some(vacancy) = self.slots.vacancy() else {
             std::hint::cold_path();
-            return Err(Rejected { error: self.raw.full(), memory: request.memory.hand_back() });
+            return Err(Rejected {
+                error: self.raw.rules.full(),
+                memory: request.memory.hand_back(),
+            });
         };
         let flags = if M::INLINE { request.flags | SendFlags::INLINE } else { request.flags };
         let header = SendHeader { id: vacancy.id(), operation: request.operation, flags };
         let checked = extent(&request, self.domain)
-            .and_then(|(pieces, length)| self.raw.check(&header, pieces, length));
+            .and_then(|(pieces, length)| self.raw.rules.check(&header, pieces, length));
         let Request { memory, opcode, .. } = request;
         let length = match checked {
             Ok(length) => length,
             Err(error) => return Err(Rejected { error, memory: memory.hand_back() }),
         };
-        // SAFETY: a free slot means room in the ring, and the limits were checked. Inline bytes are
-        // borrowed for this call. The slot owns any other memory from before the device sees the
-        // request until the device is done with it.
-        unsafe {
-            match role(opcode) {
-                Role::Source => self.raw.ring.stage(header, length, whole(&memory, Role::Source)),
-                Role::Sink => self.raw.ring.stage(header, length, leading(&memory, length)),
+        let submitted = with_ring!(AnySendRing, &mut self.raw.ring, ring => {
+            // SAFETY: a free slot means room in the ring, and the limits were checked. Inline bytes
+            // are borrowed for this call. The slot owns any other memory from before the device
+            // sees the request until the device is done with it.
+            unsafe {
+                match role(opcode) {
+                    Role::Source => ring.stage(header, length, whole(&memory, Role::Source)),
+                    Role::Sink => ring.stage(header, length, leading(&memory, length)),
+                }
             }
-        }
-        vacancy.fill_send(opcode, length, tag, memory.into_payload());
+            vacancy.fill_send(opcode, length, tag, memory.into_payload());
+            if SUBMIT { self.raw.rules.submit(ring) } else { Ok(()) }
+        });
+        self.slots.note_submission(submitted);
         Ok(())
     }
 
-    /// A doorbell that fails cannot hand memory back, so its requests complete as flushed instead.
     #[inline(always)]
     pub(super) fn submit(&mut self) {
-        if let Err(PostError::Doorbell { errno }) = self.raw.submit() {
-            self.slots.note_doorbell_failure(errno);
-        }
+        let submitted =
+            with_ring!(AnySendRing, &mut self.raw.ring, ring => self.raw.rules.submit(ring));
+        self.slots.note_submission(submitted);
     }
 }
 
@@ -190,7 +196,7 @@ impl SendBatch<'_> {
         request: Request<K, M>,
         tag: u64,
     ) -> Result<(), Rejected<M::Returned>> {
-        self.queue.stage(request, tag)?;
+        self.queue.stage::<false, K, M>(request, tag)?;
         self.is_empty = false;
         Ok(())
     }
@@ -206,7 +212,7 @@ impl Drop for SendBatch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         // A batch that was open during a fork is the parent's to submit.
-        if !self.is_empty && !self.queue.raw.is_inherited() {
+        if !self.is_empty && !self.queue.raw.rules.is_inherited() {
             self.queue.submit();
         }
     }

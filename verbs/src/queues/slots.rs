@@ -10,7 +10,7 @@ use super::held::Held;
 use super::ledger::Room;
 use crate::contract::WorkCompletion;
 use crate::control::WeakHandle;
-use crate::{Completion, Opcode, Payload, QueuePairHandle, QueuePairId, Status};
+use crate::{Completion, Opcode, Payload, PostError, QueuePairHandle, QueuePairId, Status};
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
@@ -150,8 +150,16 @@ impl Cursor {
         slots.take_while(|slot| slot.state.load(Ordering::Acquire) == FREE).count()
     }
 
+    /// A doorbell that fails cannot hand memory back, so its requests complete as flushed instead.
+    #[inline(always)]
+    pub(super) fn note_submission(&self, submitted: Result<(), PostError>) {
+        if let Err(PostError::Doorbell { errno }) = submitted {
+            self.note_doorbell_failure(errno);
+        }
+    }
+
     #[cold]
-    pub(super) fn note_doorbell_failure(&self, errno: i32) {
+    fn note_doorbell_failure(&self, errno: i32) {
         self.table.connection.first_failure.get_or_init(|| Cause::Doorbell { errno });
     }
 

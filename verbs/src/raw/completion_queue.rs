@@ -1,9 +1,9 @@
 use super::{CompletionChannel, WorkCompletion};
-use crate::contract::{self, CompletionRing, CqRequest};
+use crate::contract::{self, CqRequest};
 use crate::gate::{FORKED, Gate};
 use crate::limits::{at_most, invalid, not_zero};
 use crate::{Context, Result, Status};
-use rdma_verbs_providers::queues::AnyCompletionRing;
+use rdma_verbs_providers::completions::CompletionRing;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub struct CqOptions {
 /// A completion that finds the queue full is lost, so size it for all outstanding requests.
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
-    pub(crate) ring: AnyCompletionRing,
+    pub(crate) ring: CompletionRing,
     pub(crate) gate: Gate,
     handle: CompletionQueueHandle,
 }
@@ -153,7 +153,7 @@ impl CompletionQueueHandle {
 
 /// The completions of one [`poll`](CompletionQueue::poll).
 #[must_use = "completions stay queued until they are iterated"]
-pub struct Completions<'a>(Option<&'a mut AnyCompletionRing>);
+pub struct Completions<'a>(Option<&'a mut CompletionRing>);
 
 impl Iterator for Completions<'_> {
     type Item = WorkCompletion;

@@ -47,6 +47,7 @@ pub use completion_queue::{CompletionQueue, CompletionQueueHandle, Completions, 
 pub use queue_pair::{BatchError, QueuePair};
 pub use recv::RecvQueue;
 pub use registration::MemoryRegion;
+
 pub use send::{SendQueue, SendRequest};
 
 use crate::PostError;

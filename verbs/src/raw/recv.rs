@@ -7,6 +7,7 @@ use crate::control::Permit;
 use crate::gate::Gate;
 use crate::{PostError, QueuePairHandle};
 use rdma_verbs_providers::queues::AnyRecvRing;
+use rdma_verbs_providers::with_ring;
 use std::fmt;
 
 /// No transport carries a longer message.
@@ -15,6 +16,11 @@ const MAX_RECEIVE: u32 = 1 << 31;
 /// A queue pair's receive queue.
 pub struct RecvQueue {
     pub(crate) ring: AnyRecvRing,
+    pub(crate) rules: RecvRules,
+}
+
+/// What a receive queue checks, whichever provider's ring it has.
+pub(crate) struct RecvRules {
     gate: Gate,
     depth: u32,
     max_pieces: u32,
@@ -26,16 +32,18 @@ impl RecvQueue {
         let limits = handle.limits();
         Self {
             ring,
-            gate: handle.gate(),
-            depth: limits.recv_depth,
-            max_pieces: limits.recv_pieces,
-            handle,
+            rules: RecvRules {
+                gate: handle.gate(),
+                depth: limits.recv_depth,
+                max_pieces: limits.recv_pieces,
+                handle,
+            },
         }
     }
 
     /// Its queue pair.
     pub fn handle(&self) -> &QueuePairHandle {
-        &self.handle
+        &self.rules.handle
     }
 
     /// Posts a receive. One with no pieces takes an empty send or a write with immediate data.
@@ -47,9 +55,11 @@ impl RecvQueue {
     #[inline(always)]
     #[doc(alias = "ibv_post_recv")]
     pub unsafe fn post(&mut self, id: u64, pieces: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's contract is passed on unchanged.
-        unsafe { self.stage(id, pieces) }?;
-        self.submit()
+        with_ring!(AnyRecvRing, &mut self.ring, ring => {
+            // SAFETY: the caller's contract is passed on unchanged.
+            unsafe { self.rules.stage(ring, id, pieces) }?;
+            self.rules.submit(ring)
+        })
     }
 
     /// Posts receives, each an id and its pieces, until one is refused.
@@ -62,21 +72,28 @@ impl RecvQueue {
         &mut self,
         receives: impl IntoIterator<Item = (u64, &'a [Sge])>,
     ) -> Result<(), BatchError> {
-        // SAFETY: the caller's contract is passed on unchanged.
-        post_batch(
-            self,
+        with_ring!(AnyRecvRing, &mut self.ring, ring => post_batch(
+            ring,
             receives,
-            |queue, (id, pieces)| unsafe { queue.stage(id, pieces) },
-            Self::submit,
-        )
+            // SAFETY: the caller's contract is passed on unchanged.
+            |ring, (id, pieces)| unsafe { self.rules.stage(ring, id, pieces) },
+            |ring| self.rules.submit(ring),
+        ))
     }
+}
 
+impl RecvRules {
     #[inline(always)]
-    unsafe fn stage(&mut self, id: u64, pieces: &[Sge]) -> Result<(), PostError> {
+    unsafe fn stage(
+        &self,
+        ring: &mut impl RecvRing,
+        id: u64,
+        pieces: &[Sge],
+    ) -> Result<(), PostError> {
         let length = self.check(pieces.len(), total_length(pieces))?;
-        refuse_if(!self.ring.has_room(), self.full())?;
+        refuse_if(!ring.has_room(), self.full())?;
         // SAFETY: the room and the limits were just checked, and the caller vouches for the memory.
-        unsafe { self.ring.stage(id, length, pieces.iter().copied()) };
+        unsafe { ring.stage(id, length, pieces.iter().copied()) };
         Ok(())
     }
 
@@ -98,8 +115,8 @@ impl RecvQueue {
     }
 
     #[inline(always)]
-    pub(crate) fn submit(&mut self) -> Result<(), PostError> {
-        self.ring.submit().map_err(|errno| {
+    pub(crate) fn submit(&self, ring: &mut impl RecvRing) -> Result<(), PostError> {
+        ring.submit().map_err(|errno| {
             self.handle.fail();
             PostError::Doorbell { errno }
         })
@@ -108,6 +125,6 @@ impl RecvQueue {
 
 impl fmt::Debug for RecvQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RecvQueue").field(&self.handle).finish()
+        f.debug_tuple("RecvQueue").field(self.handle()).finish()
     }
 }

@@ -10,6 +10,7 @@ use crate::control::Permit;
 use crate::gate::{FORKED, Gate};
 use crate::{PostError, QueuePairHandle};
 use rdma_verbs_providers::queues::AnySendRing;
+use rdma_verbs_providers::with_ring;
 use std::fmt;
 
 /// A request for a send queue. The constructors make signalled requests.
@@ -63,6 +64,11 @@ impl<'a> SendRequest<'a> {
 /// A queue pair's send queue.
 pub struct SendQueue {
     pub(crate) ring: AnySendRing,
+    pub(crate) rules: SendRules,
+}
+
+/// What a send queue checks, whichever provider's ring it has.
+pub(crate) struct SendRules {
     gate: Gate,
     depth: u32,
     max_pieces: u32,
@@ -76,18 +82,20 @@ impl SendQueue {
         let limits = handle.limits();
         Self {
             ring,
-            gate: handle.gate(),
-            depth: limits.send_depth,
-            max_pieces: limits.send_pieces,
-            max_inline: limits.inline_bytes,
-            max_message,
-            handle,
+            rules: SendRules {
+                gate: handle.gate(),
+                depth: limits.send_depth,
+                max_pieces: limits.send_pieces,
+                max_inline: limits.inline_bytes,
+                max_message,
+                handle,
+            },
         }
     }
 
     /// Its queue pair.
     pub fn handle(&self) -> &QueuePairHandle {
-        &self.handle
+        &self.rules.handle
     }
 
     /// Posts a request. One that is refused is never sent.
@@ -100,9 +108,11 @@ impl SendQueue {
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, request: SendRequest<'_>) -> Result<(), PostError> {
-        // SAFETY: the caller's contract is passed on unchanged.
-        unsafe { self.stage(request) }?;
-        self.submit()
+        with_ring!(AnySendRing, &mut self.ring, ring => {
+            // SAFETY: the caller's contract is passed on unchanged.
+            unsafe { self.rules.stage(ring, request) }?;
+            self.rules.submit(ring)
+        })
     }
 
     /// Posts requests until one is refused, with one doorbell for them all.
@@ -115,18 +125,29 @@ impl SendQueue {
         &mut self,
         requests: impl IntoIterator<Item = SendRequest<'a>>,
     ) -> Result<(), BatchError> {
-        // SAFETY: the caller's contract is passed on unchanged.
-        post_batch(self, requests, |queue, request| unsafe { queue.stage(request) }, Self::submit)
+        with_ring!(AnySendRing, &mut self.ring, ring => post_batch(
+            ring,
+            requests,
+            // SAFETY: the caller's contract is passed on unchanged.
+            |ring, request| unsafe { self.rules.stage(ring, request) },
+            |ring| self.rules.submit(ring),
+        ))
     }
+}
 
+impl SendRules {
     #[inline(always)]
-    unsafe fn stage(&mut self, request: SendRequest<'_>) -> Result<(), PostError> {
+    unsafe fn stage(
+        &self,
+        ring: &mut impl SendRing,
+        request: SendRequest<'_>,
+    ) -> Result<(), PostError> {
         let SendRequest { id, operation, flags, pieces } = request;
         let header = SendHeader { id, operation, flags };
         let length = self.check(&header, pieces.len(), total_length(pieces))?;
-        refuse_if(!self.ring.has_room(), self.full())?;
+        refuse_if(!ring.has_room(), self.full())?;
         // SAFETY: the room and the limits were just checked, and the caller vouches for the memory.
-        unsafe { self.ring.stage(header, length, pieces.iter().copied()) };
+        unsafe { ring.stage(header, length, pieces.iter().copied()) };
         Ok(())
     }
 
@@ -169,8 +190,8 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    pub(crate) fn submit(&mut self) -> Result<(), PostError> {
-        self.ring.submit().map_err(|errno| {
+    pub(crate) fn submit(&self, ring: &mut impl SendRing) -> Result<(), PostError> {
+        ring.submit().map_err(|errno| {
             self.handle.fail();
             PostError::Doorbell { errno }
         })
@@ -179,6 +200,6 @@ impl SendQueue {
 
 impl fmt::Debug for SendQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SendQueue").field(&self.handle).finish()
+        f.debug_tuple("SendQueue").field(self.handle()).finish()
     }
 }

@@ -1,0 +1,147 @@
+//! The one ring from which every provider's completions are read.
+//!
+//! rxe's driver fills it. Any other provider fills it when it is refreshed. So a poll asks which
+//! provider it has once, and not for each completion.
+#![allow(unsafe_code)]
+
+use crate::contract::{Opcode, Status, WorkCompletion};
+use crate::ring::Ring;
+use crate::shm;
+use rdma_verbs_sys::uverbs::{Wc, wc_flags};
+use std::io;
+use std::sync::atomic::Ordering;
+
+/// The polling end of a completion queue.
+///
+/// The safe level frees memory on its word: each request completes at most once, with the id that it
+/// was posted with, and after that the device no longer writes its pieces.
+pub struct CompletionRing {
+    ring: Ring,
+    next: usize,
+    /// Where the completions ended at the last refresh.
+    produced: usize,
+    /// `None` if the kernel fills the ring.
+    source: Option<shm::Poller>,
+}
+
+impl CompletionRing {
+    /// # Safety
+    ///
+    /// The driver keeps this type's promise.
+    pub(crate) unsafe fn filled_by_kernel(ring: Ring) -> Self {
+        Self { ring, next: 0, produced: 0, source: None }
+    }
+
+    pub(crate) fn filled_by(source: shm::Poller, capacity: u32) -> io::Result<Self> {
+        Ok(Self {
+            ring: Ring::private::<Wc>(capacity)?,
+            next: 0,
+            produced: 0,
+            source: Some(source),
+        })
+    }
+
+    /// Makes every completion that the device has queued so far visible to `peek`.
+    #[inline(always)]
+    pub fn refresh(&mut self) {
+        if self.source.is_none() {
+            self.produced = self.ring.producer().load(Ordering::Acquire) as usize;
+        } else {
+            // The hint keeps this call's spills out of the other arm.
+            std::hint::cold_path();
+            self.fill();
+        }
+    }
+
+    #[inline(never)]
+    fn fill(&mut self) {
+        let Some(source) = &mut self.source else { return };
+        // A large ring that is seldom full then keeps to a few cache lines.
+        if self.next == self.produced {
+            (self.next, self.produced) = (0, 0);
+        }
+        let room = self.next.wrapping_sub(self.produced + 1) & self.ring.capacity() as usize;
+        let mut tail = Tail { ring: &self.ring, at: self.produced, room };
+        source.gather(&mut tail);
+        self.produced = tail.at;
+    }
+
+    /// The oldest visible completion.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<WorkCompletion> {
+        if self.next == self.produced {
+            return None;
+        }
+        // SAFETY: `refresh` acquired or wrote the slot, and it is left alone until `advance`.
+        let entry = unsafe { self.ring.slot::<Wc>(self.next).read() };
+        Some(WorkCompletion {
+            id: entry.wr_id,
+            status: Status(entry.status),
+            opcode: Opcode(entry.opcode as u8),
+            byte_len: entry.byte_len,
+            imm: u32::from_be(entry.ex),
+            has_imm: entry.wc_flags & wc_flags::WITH_IMM != 0,
+            qp_number: entry.qp_num,
+            vendor_error: entry.vendor_err,
+        })
+    }
+
+    /// Removes the completion that `peek` has just given. Its room is the device's again at once, as
+    /// a program may repost before it takes the next.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        let after = self.ring.after(self.next);
+        self.ring.consumer().store(after as u32, Ordering::Release);
+        // Stored last, as the compiler would load it again after any write to the ring.
+        self.next = after;
+    }
+}
+
+/// Where a provider puts completions.
+pub(crate) trait Outlet {
+    /// How many more it takes.
+    fn room(&self) -> usize;
+    /// Adds one, for which there is room.
+    fn put(&mut self, completion: WorkCompletion);
+}
+
+/// The free end of a ring.
+struct Tail<'a> {
+    ring: &'a Ring,
+    at: usize,
+    room: usize,
+}
+
+impl Outlet for Tail<'_> {
+    #[inline(always)]
+    fn room(&self) -> usize {
+        self.room
+    }
+
+    #[inline(always)]
+    fn put(&mut self, completion: WorkCompletion) {
+        let (slot, after) = (self.ring.slot::<Wc>(self.at), self.ring.after(self.at));
+        // SAFETY: the ring is private, and only its owner reads it.
+        unsafe {
+            (*slot).wr_id = completion.id;
+            (*slot).status = completion.status.0;
+            (*slot).opcode = completion.opcode.0.into();
+            (*slot).vendor_err = completion.vendor_error;
+            (*slot).byte_len = completion.byte_len;
+            (*slot).ex = completion.imm.to_be();
+            (*slot).qp_num = completion.qp_number;
+            (*slot).wc_flags = if completion.has_imm { wc_flags::WITH_IMM } else { 0 };
+        }
+        (self.at, self.room) = (after, self.room - 1);
+    }
+}
+
+impl Outlet for std::collections::VecDeque<WorkCompletion> {
+    fn room(&self) -> usize {
+        usize::MAX
+    }
+
+    fn put(&mut self, completion: WorkCompletion) {
+        self.push_back(completion);
+    }
+}
