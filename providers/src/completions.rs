@@ -41,21 +41,27 @@ impl CompletionRing {
         })
     }
 
+    /// Whether the kernel fills it.
+    pub fn is_kernels(&self) -> bool {
+        self.source.is_none()
+    }
+
+    /// [`refresh`](Self::refresh) for a caller that knows the ring to be the kernel's. It leaves out
+    /// the test, which a caller can fold into one of its own.
+    ///
+    /// # Safety
+    ///
+    /// The ring [is the kernel's](Self::is_kernels).
+    #[inline(always)]
+    pub unsafe fn refresh_kernels(&mut self) {
+        self.produced = self.ring.producer().load(Ordering::Acquire) as usize;
+    }
+
     /// Makes every completion that the device has queued so far visible to `peek`.
     #[inline(always)]
     pub fn refresh(&mut self) {
-        if self.source.is_none() {
-            self.produced = self.ring.producer().load(Ordering::Acquire) as usize;
-        } else {
-            // The hint keeps this call's spills out of the other arm.
-            std::hint::cold_path();
-            self.fill();
-        }
-    }
-
-    #[inline(never)]
-    fn fill(&mut self) {
-        let Some(source) = &mut self.source else { return };
+        // SAFETY: with no source, it is the kernel's.
+        let Some(source) = &mut self.source else { return unsafe { self.refresh_kernels() } };
         // A large ring that is seldom full then keeps to a few cache lines.
         if self.next == self.produced {
             (self.next, self.produced) = (0, 0);

@@ -3,7 +3,6 @@
 use super::ledger::Ledger;
 use super::slots::{Finished, Leftovers};
 
-use crate::gate::FORKED;
 use crate::raw::{self, CompletionChannel, CqOptions, QUIET};
 use crate::wait::Deadline;
 use crate::{Completion, Context, Error, ErrorKind, Result, Status};
@@ -31,7 +30,6 @@ use std::time::Duration;
 pub struct CompletionQueue {
     raw: raw::CompletionQueue,
     /// Closed queue pairs. Their leftovers are cancelled once the ring has been drained.
-    /// The gate is never quiet while there are any.
     closing: Vec<Leftovers>,
     /// An event was asked for and has not been taken yet.
     armed: bool,
@@ -70,12 +68,7 @@ impl CompletionQueue {
     /// The completions that are there now. Those that the iterator does not reach stay queued.
     #[inline(always)]
     pub fn poll(&mut self) -> Completions<'_> {
-        let live = if self.raw.gate.get() == QUIET {
-            self.raw.ring.refresh();
-            self.raw.ring.peek().is_some()
-        } else {
-            self.attend()
-        };
+        let live = self.raw.refresh_inline() || self.attend();
         Completions { queue: self, live }
     }
 
@@ -181,18 +174,14 @@ impl CompletionQueue {
         false
     }
 
-    /// Looks into a gate that is not quiet, and says whether this process may poll.
-    #[cold]
+    /// Takes word of closed queue pairs, refreshes the ring, and says whether this process may poll.
+    #[inline(always)]
     fn attend(&mut self) -> bool {
-        if self.raw.gate.get() == FORKED {
-            return false;
-        }
-        if self.closing.is_empty() {
+        if self.raw.gate.get() > QUIET && self.closing.is_empty() {
             self.handle.ledger.collect_closed(&mut self.closing);
         }
         // This sees every completion of those queue pairs, as they are gone.
-        self.raw.ring.refresh();
-        true
+        self.raw.refresh_otherwise()
     }
 
     /// Takes in whatever has no completion for the program, and says whether more is left.
@@ -273,7 +262,7 @@ impl CompletionQueueHandle {
 #[must_use = "completions stay queued until they are iterated"]
 pub struct Completions<'a> {
     queue: &'a mut CompletionQueue,
-    /// Unset when the poll found nothing, and in a forked child.
+    /// Unset in a forked child.
     live: bool,
 }
 

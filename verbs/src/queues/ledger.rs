@@ -78,14 +78,12 @@ impl Ledger {
         }
     }
 
-    /// Moves word of closed queue pairs into `into`, which is empty. The gate goes quiet only when
-    /// there is none, so a poller that finds it quiet has no leftovers to look at.
+    /// Moves word of closed queue pairs into `into`, which is empty.
+    #[cold]
     pub(super) fn collect_closed(&self, into: &mut Vec<Leftovers>) {
         if let Some(closed) = self.closed().as_mut() {
             mem::swap(closed, into);
-            if into.is_empty() {
-                self.gate.set(QUIET);
-            }
+            self.gate.set(QUIET);
         }
     }
 

@@ -259,25 +259,27 @@ impl Finished {
     /// Empties the slot of a single request that succeeded. A segment comes back untouched.
     #[inline(always)]
     pub(super) fn succeed(self, entry: &WorkCompletion) -> Result<Completion, Self> {
-        let (opcode, length, imm);
-        if self.state & RECEIVES != 0 {
-            (opcode, length) = (entry.opcode, entry.byte_len as usize);
-            imm = entry.has_imm.then_some(entry.imm);
-            if opcode == Opcode::RECV {
-                self.set_filled(length);
-            } else {
-                self.set_filled(0);
-            }
+        let received =
+            || Outcome::done(entry.byte_len as usize, entry.has_imm.then_some(entry.imm));
+        // After a success the entry's opcode is right, and this one test finds the usual receive.
+        let (opcode, outcome) = if entry.opcode == Opcode::RECV {
+            self.set_filled(entry.byte_len as usize);
+            (Opcode::RECV, received())
         } else {
-            (opcode, length, imm) = (self.opcode(), self.slot().length.get() as usize, None);
-            if self.state & SENDS == 0 {
-                if self.state & FETCHES == 0 {
-                    return Err(self);
-                }
+            let length = self.slot().length.get() as usize;
+            if self.state & SENDS != 0 {
+                (self.opcode(), Outcome::done(length, None))
+            } else if self.state & FETCHES != 0 {
                 self.set_filled(length);
+                (self.opcode(), Outcome::done(length, None))
+            } else if self.state & RECEIVES != 0 {
+                self.set_filled(0);
+                (entry.opcode, received())
+            } else {
+                return Err(self);
             }
-        }
-        Ok(self.vacate(opcode, Outcome::done(length, imm)))
+        };
+        Ok(self.vacate(opcode, outcome))
     }
 
     /// Takes in any completion.

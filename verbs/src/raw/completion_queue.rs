@@ -1,3 +1,5 @@
+#![allow(unsafe_code)]
+
 use super::{CompletionChannel, WorkCompletion};
 use crate::contract::{self, CqRequest};
 use crate::gate::{FORKED, Gate};
@@ -31,6 +33,8 @@ pub struct CqOptions {
 pub struct CompletionQueue {
     pub(crate) ring: CompletionRing,
     pub(crate) gate: Gate,
+    /// `QUIET` if the ring is the kernel's, and otherwise a value that no gate has.
+    inline_when: u32,
     handle: CompletionQueueHandle,
 }
 
@@ -81,19 +85,39 @@ impl CompletionQueue {
             context: context.clone(),
         };
         let handle = CompletionQueueHandle(Arc::new(inner));
-        Ok(Self { ring: new.ring, gate: context.gate(QUIET)?, handle })
+        let inline_when = if new.ring.is_kernels() { QUIET } else { u32::MAX };
+        Ok(Self { ring: new.ring, inline_when, gate: context.gate(QUIET)?, handle })
     }
 
     /// The completions that are there now. Those that the iterator does not reach stay queued.
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Completions<'_> {
-        if self.gate.get() == FORKED {
+        let live = self.refresh_inline() || self.refresh_otherwise();
+        Completions(live.then_some(&mut self.ring))
+    }
+
+    /// Refreshes the ring if its gate is quiet and the kernel fills it: one test for both.
+    #[inline(always)]
+    pub(crate) fn refresh_inline(&mut self) -> bool {
+        if self.gate.get() != self.inline_when {
+            // The hint keeps the spills of the call that follows out of this path.
             std::hint::cold_path();
-            return Completions(None);
+            return false;
         }
-        self.ring.refresh();
-        Completions(Some(&mut self.ring))
+        // SAFETY: only a kernel's ring has a value there that a gate can have.
+        unsafe { self.ring.refresh_kernels() };
+        true
+    }
+
+    /// Refreshes any ring, unless this is a forked child.
+    #[inline(never)]
+    pub(crate) fn refresh_otherwise(&mut self) -> bool {
+        let is_ours = self.gate.get() != FORKED;
+        if is_ours {
+            self.ring.refresh();
+        }
+        is_ours
     }
 
     /// A handle to keep or to send to another thread.
