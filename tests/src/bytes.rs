@@ -1,7 +1,8 @@
 //! Bytes to move, and memory that shows where they landed.
 
 use crate::Result;
-use rdma_verbs::{Access, Buffer, ProtectionDomain, Region, RemoteRegion};
+use rdma_verbs::memmap2::MmapMut;
+use rdma_verbs::{Access, Buffer, Memory, ProtectionDomain, Region, RemoteRegion};
 use std::ops::Deref;
 
 /// What [`Guarded`] memory holds wherever nothing was put.
@@ -48,10 +49,18 @@ impl Guarded {
 
     /// `length` bytes of filler, with these rights.
     pub fn granting(pd: &ProtectionDomain, length: usize, access: Access) -> Result<Self> {
-        let mut memory = pd.alloc_memory(length + 2 * GUARD)?;
+        Self::within(pd, pd.alloc_memory(length + 2 * GUARD)?, access)
+    }
+
+    /// Like [`blank`](Self::blank), in a mapping that the library did not make.
+    pub fn foreign(pd: &ProtectionDomain, length: usize) -> Result<Self> {
+        Self::within(pd, MmapMut::map_anon(length + 2 * GUARD)?.into(), Access::REMOTE_ALL)
+    }
+
+    fn within(pd: &ProtectionDomain, mut memory: Memory, access: Access) -> Result<Self> {
         memory.fill(FILLER);
         let whole = memory.into_region(pd, access).map_err(|rejected| rejected.error)?;
-        Ok(Self { inner: whole.slice(GUARD..GUARD + length)?, whole })
+        Ok(Self { inner: whole.slice(GUARD..whole.len() - GUARD)?, whole })
     }
 
     /// A copy of `bytes`, open to peers.

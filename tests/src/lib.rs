@@ -23,5 +23,5 @@ pub use checks::{
     take_completions,
 };
 pub use end::{End, Op, PATIENCE, QUIET, Raw, Report, Safe, Setup, connect, exchange};
-pub use process::{Resources, drop_privileges, in_forked_child};
+pub use process::{Resources, drop_privileges, filter, in_forked_child};
 pub use suite::{Case, Suite, case_name};

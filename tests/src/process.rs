@@ -6,9 +6,10 @@ use crate::suite::CASE_SECONDS;
 use anyhow::{Context, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Uid, alarm, fork, setuid};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Barrier, Once};
-use std::{fs, hint, thread};
+use std::{env, fs, hint, thread};
 
 const NOBODY: Uid = Uid::from_raw(65534);
 
@@ -63,6 +64,24 @@ fn fill_thread_caches() {
     for thread in [(); THREADS].map(|()| thread::spawn(allocate)) {
         thread.join().expect("the thread only allocates");
     }
+}
+
+/// From now on, `call` ends in `action` when it matches a rule, or always if there is none. That
+/// holds for this thread and those that it starts.
+pub fn filter(call: i64, rules: Vec<SeccompRule>, action: SeccompAction) -> Result<()> {
+    let architecture = env::consts::ARCH.try_into()?;
+    let filter =
+        SeccompFilter::new([(call, rules)].into(), SeccompAction::Allow, action, architecture)?;
+    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
+}
+
+/// Whether the process is root and may make namespaces, which root in a container often may not.
+pub(crate) fn is_privileged() -> Result<bool> {
+    const CAP_SYS_ADMIN: u64 = 1 << 21;
+    let status = fs::read_to_string("/proc/self/status")?;
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let effective = u64::from_str_radix(effective.context("no CapEff")?.trim(), 16)?;
+    Ok(Uid::effective().is_root() && effective & CAP_SYS_ADMIN != 0)
 }
 
 /// Stops being root, if the process is.

@@ -3,6 +3,7 @@
 //! So a case may fork, count descriptors or give up privileges, and a crash or a hang is the
 //! failure of that case alone.
 
+use crate::process::is_privileged;
 use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Trial};
 use nix::unistd::alarm;
@@ -44,6 +45,7 @@ pub struct Case {
     only: Option<Provider>,
     needs: Features,
     in_guest: bool,
+    as_root: bool,
     alone: bool,
 }
 
@@ -63,6 +65,12 @@ impl Case {
     /// Reports it as ignored outside the guest, because it needs root or the guest's own network.
     pub fn in_guest(&mut self) -> &mut Self {
         self.in_guest = true;
+        self
+    }
+
+    /// Reports it as ignored without root's power to change users and make namespaces.
+    pub fn as_root(&mut self) -> &mut Self {
+        self.as_root = true;
         self
     }
 
@@ -87,8 +95,14 @@ impl Suite {
             only: None,
             needs: Features::empty(),
             in_guest: false,
+            as_root: false,
             alone: false,
         })
+    }
+
+    /// Runs every case so far on this provider and no other.
+    pub fn only(&mut self, provider: Provider) {
+        self.0.iter_mut().for_each(|case| case.only = Some(provider));
     }
 
     /// Runs the cases that the command line selects.
@@ -122,7 +136,7 @@ impl Suite {
     fn run_children(&self) -> Result<ExitCode> {
         let arguments = Arguments::from_args();
         let required = required_providers()?;
-        let in_guest = fs::exists(GUEST_MARK)?;
+        let (in_guest, is_root) = (fs::exists(GUEST_MARK)?, is_privileged()?);
         let mut trials = Vec::new();
         for &provider in PROVIDERS {
             let device = device_of(provider)?;
@@ -133,7 +147,9 @@ impl Suite {
             for (name, case) in self.cases_of(provider) {
                 let (alone, show) = (case.alone, arguments.nocapture);
                 let trial = Trial::test(name.clone(), move || Ok(run_child(&name, alone, show)?));
-                let unfit = !features.contains(case.needs) || (case.in_guest && !in_guest);
+                let unfit = !features.contains(case.needs)
+                    || (case.in_guest && !in_guest)
+                    || (case.as_root && !is_root);
                 trials.push(trial.with_ignored_flag(absent || unfit));
             }
         }

@@ -1,0 +1,151 @@
+//! Test devices with chosen limits.
+
+use crate::peer::steady;
+use rdma_verbs::testing::{Limits, Network};
+use rdma_verbs::{
+    Access, AtomicSupport, Context, Device, ErrorKind, Features, Mtu, PostError, ProtectionDomain,
+};
+use rdma_verbs_tests::*;
+use std::fmt::Debug;
+
+pub fn add(suite: &mut Suite) {
+    cases!(suite:
+        counts_are_refused_by_name,
+        sizes_are_refused_by_name,
+        messages_and_paths_are_refused_by_name,
+        limits_above_the_defaults_are_refused_by_name,
+        missing_features_are_refused_by_name,
+        unequal_devices_negotiate,
+    );
+}
+
+fn limits(change: impl FnOnce(&mut Limits)) -> Limits {
+    let mut limits = Limits::default();
+    change(&mut limits);
+    limits
+}
+
+fn open(change: impl FnOnce(&mut Limits)) -> Result<Context> {
+    Ok(Network::new().add_device(limits(change))?.open()?)
+}
+
+fn domain(change: impl FnOnce(&mut Limits)) -> Result<ProtectionDomain> {
+    Ok(open(change)?.alloc_pd()?)
+}
+
+/// Exactly three can exist at once.
+fn assert_three<T: Debug>(name: &str, make: impl Fn() -> rdma_verbs::Result<T>) -> Result<()> {
+    let mut made = vec![make()?, make()?, make()?];
+    assert_error(make(), ErrorKind::Exhausted, &[&format!("{name} is 3")]);
+    made.pop();
+    made.push(make()?);
+    assert_error(make(), ErrorKind::Exhausted, &[name]);
+    Ok(())
+}
+
+fn counts_are_refused_by_name(_: &Device) -> Result<()> {
+    let context = open(|limits| (limits.max_pd, limits.max_cq) = (3, 3))?;
+    assert_three("max_pd", || context.alloc_pd())?;
+    assert_three("max_cq", || context.create_cq(1))?;
+    let pd = domain(|limits| (limits.max_mr, limits.max_qp) = (3, 3))?;
+    let cq = pd.context().create_cq(64)?;
+    assert_three("max_mr", || pd.region(8, Access::empty()))?;
+    assert_three("max_qp", || pd.rc_queue_pair(&cq).depth(1).build())
+}
+
+/// The limit is taken, and one more is not.
+fn assert_up_to<T: Debug>(
+    name: &str,
+    limit: u32,
+    make: impl Fn(u32) -> rdma_verbs::Result<T>,
+) -> Result<()> {
+    make(limit)?;
+    let phrases = [name, &limit.to_string(), &(limit + 1).to_string()];
+    assert_error(make(limit + 1), ErrorKind::LimitExceeded, &phrases);
+    Ok(())
+}
+
+fn sizes_are_refused_by_name(_: &Device) -> Result<()> {
+    let pd = domain(|limits| {
+        (limits.max_mr_size, limits.max_cqe, limits.max_qp_wr) = (5000, 300, 70);
+        (limits.max_sge, limits.max_inline_data, limits.max_qp_rd_atom) = (5, 40, 2);
+    })?;
+    let cq = pd.context().create_cq(300)?;
+    let qp = || pd.rc_queue_pair(&cq).depth(1);
+    assert_up_to("max_mr_size", 5000, |length| pd.region(length as usize, Access::empty()))?;
+    assert_up_to("max_cqe", 300, |capacity| pd.context().create_cq(capacity))?;
+    assert_up_to("max_qp_wr", 70, |depth| qp().send_depth(depth).build())?;
+    assert_up_to("max_qp_wr", 70, |depth| qp().recv_depth(depth).build())?;
+    assert_up_to("max_sge", 5, |pieces| qp().send_pieces(pieces).build())?;
+    assert_up_to("max_sge", 5, |pieces| qp().recv_pieces(pieces).build())?;
+    assert_up_to("max_inline_data", 40, |bytes| qp().inline_bytes(bytes).build())?;
+    assert_up_to("max_qp_rd_atom", 2, |depth| {
+        Safe::new(pd.clone(), &steady().options(|options| options.read_depth = Some(depth as u8)))
+    })
+}
+
+fn messages_and_paths_are_refused_by_name(_: &Device) -> Result<()> {
+    let context = open(|limits| (limits.max_msg_sz, limits.mtu) = (1000, Mtu::BYTES_512))?;
+    let (mut a, b) = Safe::pair_on(&context, &steady())?;
+    let bytes = pattern(1, 1001);
+    let (source, target) = (Guarded::holding(a.pd(), &bytes)?, Guarded::blank(b.pd(), 1001)?);
+    let refused = a.post(1, Op::Write(target.target()), source.all());
+    assert_error(refused, ErrorKind::LimitExceeded, &["max_msg_sz", "1000"]);
+    a.post(2, Op::Write(target.target()), &[source.slice(..1000)?])?;
+    a.succeeds(2);
+    target.assert_holds(&bytes[..1000]);
+
+    let wide = steady().options(|options| options.mtu = Some(Mtu::BYTES_1024));
+    assert_error(Safe::new(a.pd().clone(), &wide), ErrorKind::LimitExceeded, &["MTU", "512"]);
+    Ok(())
+}
+
+fn limits_above_the_defaults_are_refused_by_name(_: &Device) -> Result<()> {
+    macro_rules! raise {
+        ($($field:ident),*) => {$(
+            let refused = Network::new().add_device(limits(|limits| limits.$field += 1));
+            assert_error(refused, ErrorKind::LimitExceeded, &[concat!(stringify!($field), " is")]);
+        )*};
+    }
+    raise!(max_pd, max_mr, max_mr_size, max_cq, max_cqe, max_qp, max_qp_wr, max_sge);
+    raise!(max_inline_data, max_qp_rd_atom, max_msg_sz);
+    Ok(())
+}
+
+fn missing_features_are_refused_by_name(_: &Device) -> Result<()> {
+    let context = open(|limits| limits.features -= Features::ATOMICS | Features::IMMEDIATE_DATA)?;
+    assert_eq!(context.attributes().atomic_cap, AtomicSupport::NONE);
+    let (mut a, mut b) = Safe::pair_on(&context, &steady())?;
+    let (local, remote) = (Guarded::blank(a.pd(), 8)?, Guarded::blank(b.pd(), 8)?);
+    for (op, error, name) in [
+        (Op::FetchAdd(remote.target(), 1), PostError::NoAtomics, "atomics"),
+        (Op::CompareSwap(remote.target(), 1, 2), PostError::NoAtomics, "atomics"),
+        (Op::SendImm(1), PostError::NoImmediateData, "immediate data"),
+        (Op::WriteImm(remote.target(), 1), PostError::NoImmediateData, "immediate data"),
+    ] {
+        assert_eq!(a.post(1, op, local.all()), Err(error));
+        assert_mentions(error, &[name]);
+    }
+    exchange(&mut a, &mut b)?;
+
+    let end =
+        Safe::new(domain(|limits| limits.features -= Features::ENDPOINT_CONNECT)?, &steady())?;
+    assert_error(end.qp.endpoint(), ErrorKind::Unsupported, &["connection manager"]);
+    Ok(())
+}
+
+fn unequal_devices_negotiate(_: &Device) -> Result<()> {
+    let network = Network::new();
+    let end = |depth, mtu| {
+        let limits = limits(|limits| (limits.max_qp_rd_atom, limits.mtu) = (depth, mtu));
+        Safe::open(&*network.add_device(limits)?, &steady())
+    };
+    let (mut a, mut b) = (end(2, Mtu::BYTES_2048)?, end(8, Mtu::BYTES_512)?);
+    connect(&a.qp, &b.qp)?;
+    for agreed in [a.qp.query()?, b.qp.query()?] {
+        assert_eq!((agreed.initiator_depth, agreed.responder_depth), (Some(2), Some(2)));
+        assert_eq!(agreed.path_mtu, Some(Mtu::BYTES_512));
+    }
+    exchange(&mut a, &mut b)?;
+    exchange(&mut b, &mut a)
+}
