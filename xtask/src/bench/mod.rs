@@ -3,6 +3,7 @@
 mod fast_path;
 mod pingpong;
 mod report;
+mod shm;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,11 +18,14 @@ use crate::cargo;
 pub enum Suite {
     /// Posting, polling and the pingpong on rxe in a guest, beside libibverbs
     FastPath(fast_path::Options),
+    /// The shm0 device, natively beside UCX, and in a guest beside rxe
+    Shm(shm::Options),
 }
 
 pub fn run(suite: &Suite) -> Result<ExitCode> {
     let targets_met = match suite {
         Suite::FastPath(options) => fast_path::run(options, &Folders::find()?)?,
+        Suite::Shm(options) => shm::run(options, &Folders::find()?)?,
     };
     Ok(if targets_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

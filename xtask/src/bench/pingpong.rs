@@ -105,7 +105,7 @@ impl Pingpongs {
 }
 
 /// The microseconds of the last result in `log`.
-fn round_trip(log: &str) -> Result<f64> {
+pub fn round_trip(log: &str) -> Result<f64> {
     // The peer reports a failed `-c` in words only.
     ensure!(!log.contains("invalid data"), "the wrong bytes arrived");
     let result = log.lines().rev().find_map(|line| line.strip_suffix(" usec/iter"));

@@ -35,6 +35,11 @@ impl Row {
         Self { name, ours, peer, unit, ratio: peer / ours, target: None, peer_name }
     }
 
+    /// Replaces the ratio of the two figures, for rates and for figures that were paired.
+    pub fn with_ratio(self, ratio: f64) -> Self {
+        Self { ratio, ..self }
+    }
+
     pub fn with_target(self, target: Option<f64>) -> Self {
         Self { target, ..self }
     }

@@ -1,0 +1,50 @@
+//! What this machine allows any shared-memory transport. It prints the nanoseconds of one step.
+//!
+//! `floor COUNT CORE CORE` passes one cache line between two processes, and a step is one way.
+//! `memcpy COUNT CORE BYTES` copies the same bytes to the same place.
+
+mod floor;
+
+use std::env;
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+use rdma_verbs::memmap2::MmapMut;
+
+fn main() -> Result<()> {
+    const USAGE: &str = "run `cargo xtask bench shm`";
+    let mut arguments = env::args().skip(1);
+    let limit = arguments.next().context(USAGE)?;
+    let numbers = arguments.map(|text| text.parse()).collect::<Result<Vec<usize>, _>>();
+    let nanos = match (limit.as_str(), &numbers.context(USAGE)?[..]) {
+        ("floor", &[count, near, far]) => floor::one_way(count, [near, far])?,
+        ("memcpy", &[count, core, bytes]) => memcpy(count, core, bytes)?,
+        _ => bail!(USAGE),
+    };
+    println!("{nanos}");
+    Ok(())
+}
+
+fn memcpy(count: usize, core: usize, bytes: usize) -> Result<f64> {
+    pin(Pid::this(), core)?;
+    let (mut from, mut to) = (MmapMut::map_anon(bytes)?, MmapMut::map_anon(bytes)?);
+    from.fill(1);
+    Ok(mean_nanos(count, || black_box(&mut to[..]).copy_from_slice(black_box(&from))))
+}
+
+/// Times `count` steps, after as many to warm up.
+fn mean_nanos(count: usize, mut step: impl FnMut()) -> f64 {
+    (0..count).for_each(|_| step());
+    let start = Instant::now();
+    (0..count).for_each(|_| step());
+    start.elapsed().as_nanos() as f64 / count as f64
+}
+
+fn pin(process: Pid, core: usize) -> Result<()> {
+    let mut set = CpuSet::new();
+    set.set(core)?;
+    sched_setaffinity(process, &set).with_context(|| format!("cannot run on core {core}"))
+}

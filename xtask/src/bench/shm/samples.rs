@@ -1,0 +1,78 @@
+//! Turns the rounds' times into rows.
+
+use std::collections::HashMap;
+
+use super::plan::{Comparison, Work};
+use super::programs::Program;
+use crate::bench::report::Row;
+
+/// The nanoseconds of a message, round by round.
+#[derive(Default)]
+pub struct Samples(HashMap<(Work, Program), Vec<f64>>);
+
+impl Samples {
+    pub fn add(&mut self, work: Work, program: Program, nanos: f64) {
+        self.0.entry((work, program)).or_default().push(nanos);
+    }
+
+    /// Every program of the comparison must have run.
+    pub fn row(&self, comparison: &Comparison) -> Row {
+        let work = comparison.work;
+        let times = |program| &self.0[&(work, program)];
+        // One peer for all rounds: the best of each round would be whichever was luckiest.
+        let ratios = comparison
+            .peers
+            .iter()
+            .map(|peer| (*peer, median_ratio(times(comparison.ours), times(*peer))));
+        let (peer, ratio) = ratios.min_by(|a, b| a.1.total_cmp(&b.1)).expect("a row has a peer");
+
+        let mut peer_name = peer.to_string();
+        let (unit, convert): (_, &dyn Fn(f64) -> f64) = if work.is_latency() {
+            peer_name += &format!("; floor {:.0} ns", median(times(Program::Floor)));
+            ("ns", &|nanos| nanos)
+        } else if work.size < 1000 {
+            ("M messages/s", &|nanos| 1e3 / nanos)
+        } else {
+            ("GB/s", &|nanos| work.size as f64 / nanos)
+        };
+        let [ours, peer] = [comparison.ours, peer].map(|program| convert(median(times(program))));
+        let row = Row::cost(comparison.name.clone(), ours, (&peer_name, peer), unit);
+        row.with_ratio(ratio).with_target(comparison.target)
+    }
+}
+
+/// How many times shorter our times are than the peer's of the same round.
+pub fn median_ratio(ours: &[f64], peer: &[f64]) -> f64 {
+    median(&ours.iter().zip(peer).map(|(ours, peer)| peer / ours).collect::<Vec<_>>())
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::plan::Test;
+    use super::*;
+
+    #[test]
+    fn the_strongest_peer_counts_round_by_round() {
+        let work = Work { test: Test::Write, size: 8 };
+        let [ours, steady, lucky] = ["", "steady", "lucky"].map(Program::Ours);
+        let mut samples = Samples::default();
+        for round in [[10.0, 20.0, 5.0], [40.0, 80.0, 160.0], [40.0, 20.0, 160.0]] {
+            for (program, nanos) in [ours, steady, lucky].into_iter().zip(round) {
+                samples.add(work, program, nanos);
+            }
+        }
+        let peers = vec![lucky, steady];
+        let row = samples.row(&Comparison { name: "a".into(), work, ours, peers, target: None });
+        let expected =
+            json!({"name": "a", "ours": 25.0, "peer": 50.0, "unit": "M messages/s", "ratio": 2.0});
+        assert_eq!(serde_json::to_value(row).unwrap(), expected);
+    }
+}
