@@ -242,9 +242,11 @@ impl contract::QueuePair for QueuePair {
         qp.host.check_process("modify_qp")?;
         let from = qp.block.door().state();
         let to = change.state.unwrap_or(from);
+        // The layer above may not know of a failure, and so pass on attributes that ERR does not take.
+        let is_bare = *change == QpAttributes { state: change.state, ..QpAttributes::default() };
         match to {
             QpState::RESET => qp.reset().map(|()| drop(lock(&self.found).take()))?,
-            QpState::ERR => qp.fail(),
+            QpState::ERR if is_bare => qp.fail(),
             _ if from == QpState::ERR => {
                 return Err(Error::new(
                     ErrorKind::InvalidState,
