@@ -68,8 +68,8 @@ impl Requests {
     ) -> Result<()> {
         let tag = tag(lane, 1);
         let mut batch = lane.qp.batch();
-        for message in lane.posted..lane.posted + u64::from(count) {
-            if let Some(start) = self.layout.place(lane.index, message) {
+        for ahead in 0..u64::from(count) {
+            if let Some(start) = self.layout.place(lane.index, lane.posted + ahead) {
                 self.move_to(start, lane.index, OP)?;
             }
             self.stage::<OP, INLINE>(&mut batch, tag)?;
@@ -160,7 +160,10 @@ impl Requests {
     pub fn retire<const INLINE: bool>(&mut self, lanes: &mut [Lane], done: Completion) -> u32 {
         let (index, count) = (done.tag() as u32, (done.tag() >> 32) as u32);
         lanes[index as usize].room += count;
-        if !INLINE && let Some(handle) = done.into_region() {
+        if INLINE {
+            // It holds no memory, and a drop would be a call to find that out.
+            std::mem::forget(done);
+        } else if let Some(handle) = done.into_region() {
             self.spare.push(handle);
         }
         count
