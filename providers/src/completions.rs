@@ -8,8 +8,9 @@ use crate::contract::{Opcode, Status, WorkCompletion};
 use crate::ring::Ring;
 use crate::shm;
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
-use std::io;
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
+use std::{io, iter};
 
 /// The polling end of a completion queue.
 ///
@@ -66,8 +67,9 @@ impl CompletionRing {
         if self.next == self.produced {
             (self.next, self.produced) = (0, 0);
         }
-        let room = self.next.wrapping_sub(self.produced + 1) & self.ring.capacity() as usize;
-        let mut tail = Tail { ring: &self.ring, at: self.produced, room };
+        let mask = self.ring.capacity() as usize;
+        let room = self.next.wrapping_sub(self.produced + 1) & mask;
+        let mut tail = Tail { entries: self.ring.slot(0), mask, at: self.produced, room };
         source.gather(&mut tail);
         self.produced = tail.at;
     }
@@ -107,47 +109,52 @@ impl CompletionRing {
 pub(crate) trait Outlet {
     /// How many more it takes.
     fn room(&self) -> usize;
-    /// Adds one, for which there is room.
-    fn put(&mut self, completion: WorkCompletion);
+    /// Adds what `next` gives, until that is `None` or the room is used up.
+    fn fill(&mut self, next: impl FnMut() -> Option<WorkCompletion>);
 }
 
-/// The free end of a ring.
-struct Tail<'a> {
-    ring: &'a Ring,
+/// The free end of a private ring.
+struct Tail {
+    entries: *mut Wc,
+    mask: usize,
     at: usize,
     room: usize,
 }
 
-impl Outlet for Tail<'_> {
+impl Outlet for Tail {
     #[inline(always)]
     fn room(&self) -> usize {
         self.room
     }
 
     #[inline(always)]
-    fn put(&mut self, completion: WorkCompletion) {
-        let (slot, after) = (self.ring.slot::<Wc>(self.at), self.ring.after(self.at));
-        // SAFETY: the ring is private, and only its owner reads it.
-        unsafe {
-            (*slot).wr_id = completion.id;
-            (*slot).status = completion.status.0;
-            (*slot).opcode = completion.opcode.0.into();
-            (*slot).vendor_err = completion.vendor_error;
-            (*slot).byte_len = completion.byte_len;
-            (*slot).ex = completion.imm.to_be();
-            (*slot).qp_num = completion.qp_number;
-            (*slot).wc_flags = if completion.has_imm { wc_flags::WITH_IMM } else { 0 };
+    fn fill(&mut self, mut next: impl FnMut() -> Option<WorkCompletion>) {
+        let Self { entries, mask, mut at, mut room } = *self;
+        while room > 0
+            && let Some(completion) = next()
+        {
+            // SAFETY: the index is masked, and only the ring's owner reads it.
+            let entry = unsafe { &mut *entries.add(at) };
+            entry.wr_id = completion.id;
+            entry.status = completion.status.0;
+            entry.opcode = completion.opcode.0.into();
+            entry.vendor_err = completion.vendor_error;
+            entry.byte_len = completion.byte_len;
+            entry.ex = completion.imm.to_be();
+            entry.qp_num = completion.qp_number;
+            entry.wc_flags = if completion.has_imm { wc_flags::WITH_IMM } else { 0 };
+            (at, room) = ((at + 1) & mask, room - 1);
         }
-        (self.at, self.room) = (after, self.room - 1);
+        (self.at, self.room) = (at, room);
     }
 }
 
-impl Outlet for std::collections::VecDeque<WorkCompletion> {
+impl Outlet for VecDeque<WorkCompletion> {
     fn room(&self) -> usize {
         usize::MAX
     }
 
-    fn put(&mut self, completion: WorkCompletion) {
-        self.push_back(completion);
+    fn fill(&mut self, next: impl FnMut() -> Option<WorkCompletion>) {
+        self.extend(iter::from_fn(next));
     }
 }

@@ -10,6 +10,7 @@ use super::lock;
 use super::peer::{Peer, SILENCE, Stop};
 use super::qp::Qp;
 use super::requester::check_local;
+use super::send::Requester;
 use crate::contract::{QpAttributes, QpState, QueueLimits, Sge, Status};
 use crate::soft::{Faults, Held, HeldWork, Obstacle, Patience, Verdict};
 use std::sync::atomic::Ordering;
@@ -82,8 +83,9 @@ impl Qp {
             if let Some(peer) = backlog.next_peer.take() {
                 requester.peer = peer;
             }
+            let mut failed = false;
             while backlog.submitted > 0 {
-                let Some(status) = self.attempt_head(backlog, requester.peer.as_mut()) else {
+                let Some(status) = self.attempt_head(backlog, requester) else {
                     break;
                 };
                 let (head, _) = backlog.held.front().expect("a request was submitted");
@@ -92,10 +94,11 @@ impl Qp {
                 backlog.patience.reset();
                 backlog.submitted -= 1;
                 if status != Status::SUCCESS {
+                    failed = true;
                     self.fail();
                 }
             }
-            self.send.publish(requester, self.fences);
+            self.send.publish(requester, failed);
         }
         let stalled = backlog.submitted > 0;
         if stalled != self.send.stalled.load(Ordering::Relaxed) {
@@ -109,7 +112,7 @@ impl Qp {
     }
 
     /// The status with which the first request ends, unless it has to wait.
-    fn attempt_head(&self, backlog: &mut Backlog, mut peer: Option<&mut Peer>) -> Option<Status> {
+    fn attempt_head(&self, backlog: &mut Backlog, requester: &mut Requester) -> Option<Status> {
         match self.block.door().state() {
             QpState::RTS => {}
             QpState::ERR => return Some(Status::FLUSHED),
@@ -122,9 +125,10 @@ impl Qp {
         if head.plan.failure.is_some() {
             return head.plan.failure;
         }
-        let Err(stop) = self.attempt(head, pieces, peer.as_deref_mut()) else {
+        let Err(stop) = self.attempt(head, pieces, requester) else {
             return Some(Status::SUCCESS);
         };
+        let peer = requester.peer.as_mut();
         let obstacle = match stop {
             Stop::Broke(violation) => {
                 if let Some(peer) = peer.filter(|_| violation.fails_responder()) {
@@ -133,7 +137,7 @@ impl Qp {
                 return Some(violation.at_requester());
             }
             Stop::Blocked(obstacle) => obstacle,
-            Stop::Delegated => Obstacle::Silence,
+            Stop::Delegated | Stop::Detour => Obstacle::Silence,
         };
         let moved = peer.as_ref().map_or(0, |peer| peer.moved);
         if std::mem::replace(&mut backlog.moved, moved) != moved {
@@ -157,9 +161,9 @@ impl Qp {
         is_final.then_some(status)
     }
 
-    fn attempt(&self, head: &Held, pieces: &[Sge], peer: Option<&mut Peer>) -> Result<(), Stop> {
-        check_local(self, &head.work, pieces)?;
-        let peer = peer.ok_or(SILENCE)?;
+    fn attempt(&self, head: &Held, pieces: &[Sge], requester: &mut Requester) -> Result<(), Stop> {
+        check_local::<false>(self, &mut requester.recent, &head.work, pieces)?;
+        let peer = requester.peer.as_mut().ok_or(SILENCE)?;
         if [&self.host.quota.faults, &peer.faults].into_iter().flatten().any(Faults::is_port_down) {
             return Err(SILENCE);
         }
@@ -167,7 +171,7 @@ impl Qp {
             peer.await_errand()?;
         }
         // SAFETY: the request was staged under the contract of `stage`, and has not completed.
-        unsafe { peer.execute(&head.work, pieces) }
+        unsafe { peer.execute::<false>(&head.work, pieces) }
     }
 
     /// How long the first request has waited, if any does.

@@ -156,7 +156,7 @@ impl Cq {
     #[inline(never)]
     fn gather_flagged(&self, roster: &mut Roster, out: &mut impl Outlet) {
         let Roster { entries, watched, orphans, .. } = roster;
-        orphans.drain(..orphans.len().min(out.room())).for_each(|orphan| out.put(orphan));
+        out.fill(|| orphans.pop_front());
         if out.room() == 0 {
             return;
         }
@@ -179,7 +179,11 @@ impl Cq {
 
     fn consider_watching(&self, entry: &mut Entry, number: u32, watched: &mut Vec<Watched>) {
         entry.streak = 0;
-        if watched.len() == MAX_WATCHED || watched.iter().any(|watched| watched.number == number) {
+        // Without `membarrier`, a producer that always raises its flag needs no fence.
+        if !self.fences.asymmetric
+            || watched.len() == MAX_WATCHED
+            || watched.iter().any(|watched| watched.number == number)
+        {
             return;
         }
         let Ok(mut arming) = self.lock.try_lock() else { return };

@@ -15,6 +15,8 @@ pub(super) struct Fences {
 }
 
 impl Fences {
+    pub(super) const ASYMMETRIC: Self = Self { asymmetric: true };
+
     pub(super) fn of_this_process() -> Self {
         Self { asymmetric: membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok() }
     }

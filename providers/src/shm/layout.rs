@@ -151,13 +151,13 @@ impl Door {
 
 /// What a cell's `kind` holds: these bits, and a status above them.
 pub(super) mod kind {
-    pub(crate) const IN_CELL: u32 = 1 << 0;
+    pub(crate) const IN_CELL: u32 = 1 << 2;
     pub(crate) const IMM: u32 = 1 << 1;
-    pub(crate) const WRITE: u32 = 1 << 2;
+    pub(crate) const WRITE: u32 = 1 << 0;
     pub(super) const STATUS_SHIFT: u32 = 8;
 }
 
-pub(super) fn failed_kind(status: Status) -> u32 {
+pub(super) const fn failed_kind(status: Status) -> u32 {
     status.0 << kind::STATUS_SHIFT
 }
 
@@ -220,6 +220,11 @@ impl Piece {
         let (address, length) =
             (self.address.load(Ordering::Relaxed), self.length.load(Ordering::Relaxed));
         Sge { address, length, key: LocalKey(self.key.load(Ordering::Relaxed)) }
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&self) {
+        self.length.store(0, Ordering::Relaxed);
     }
 
     #[inline(always)]
@@ -287,9 +292,16 @@ impl QpBlock {
     }
 
     #[inline(always)]
-    pub(super) fn cell(&self, index: u32) -> &Cell {
+    pub(super) fn cells(&self) -> &[Cell] {
         // SAFETY: the cells follow the header, one for each slot, and any bytes are a cell.
-        unsafe { self.header.add(1).cast::<Cell>().add(self.slot(index)).as_ref() }
+        unsafe {
+            std::slice::from_raw_parts(self.header.add(1).cast().as_ptr(), self.mask as usize + 1)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn cell(&self, index: u32) -> &Cell {
+        &self.cells()[self.slot(index)]
     }
 
     /// Room for a receive's pieces. Its list ends at the first empty one.

@@ -99,15 +99,21 @@ impl Link {
         Ok(link)
     }
 
-    /// Whether work may go to the peer. The kernel marks the pulse before the death can be waited for.
+    /// Whether work may go to the peer without more ado.
     #[inline(always)]
-    pub(super) fn is_answering(&self) -> bool {
-        let died = self.device.pulse.load(Ordering::Relaxed) & libc::FUTEX_OWNER_DIED;
-        died | self.standing.load(Ordering::Relaxed) == FRESH || died == 0 && self.renew()
+    pub(super) fn is_fresh(&self) -> bool {
+        self.death_mark() | self.standing.load(Ordering::Relaxed) == FRESH
     }
 
+    /// The kernel sets it before the death can be waited for.
+    #[inline(always)]
+    fn death_mark(&self) -> u32 {
+        self.device.pulse.load(Ordering::Relaxed) & libc::FUTEX_OWNER_DIED
+    }
+
+    /// Starts a new lease if that is all that the link lacks, and says whether it is fresh now.
     #[cold]
-    fn renew(&self) -> bool {
+    pub(super) fn renew(&self) -> bool {
         if self
             .standing
             .compare_exchange(STALE, FRESH, Ordering::Relaxed, Ordering::Relaxed)
@@ -119,7 +125,7 @@ impl Link {
                 self.agent.start_lease(self.this.clone());
             }
         }
-        self.standing.load(Ordering::Relaxed) == FRESH
+        self.is_fresh()
     }
 
     /// Asks the peer's agent for an answer, and to serve a queue pair's mailbox first. It returns

@@ -11,12 +11,12 @@ use super::link::Link;
 use super::message::Description;
 use super::protocol::{Arrival, Busy, Mark};
 use crate::contract::{QpState, RnrTimer, Sge};
-use crate::soft::{Faults, Grant, KeyEntry, Obstacle, Stretch, Violation};
+use crate::soft::{Faults, KeyTable, Obstacle, Recent, Stretch, Violation};
 use memmap2::MmapRaw;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::{hint, io, ptr};
+use std::{hint, io};
 
 /// Keys whose registrations are remembered. Others cost a lock.
 const ROUTES: usize = 8;
@@ -32,15 +32,26 @@ pub(super) enum Stop {
     /// The peer's agent is working on it.
     Delegated,
     Broke(Violation),
+    /// The quick way does not serve, and has changed nothing.
+    Detour,
 }
 
 pub(super) const SILENCE: Stop = Stop::Blocked(Obstacle::Silence);
 
+/// Goes before each step that a request takes only now and then.
+///
+/// Each request is first tried with `QUICK` set, in a copy of the code that has none of those steps
+/// and so keeps everything in registers.
+#[inline(always)]
+pub(super) fn slowly<const QUICK: bool>() -> Result<(), Stop> {
+    hint::cold_path();
+    if QUICK { Err(Stop::Detour) } else { Ok(()) }
+}
+
 /// The way to one of the peer's registrations.
 #[derive(Default)]
 struct Route {
-    key: u32,
-    grant: Grant,
+    recent: Recent,
     /// What turns the peer's addresses into ours, unless the memory is foreign.
     shift: Option<u64>,
     _window: Option<Arc<MmapRaw>>,
@@ -50,6 +61,8 @@ pub(super) struct Peer {
     pub(super) block: QpBlock,
     /// The door as last seen open, or `NEVER`.
     pub(super) door: Door,
+    /// The same, or `NEVER` if this sender needs real fences.
+    quick_door: Door,
     mark: *const Mark,
     fences: Fences,
     /// The index of the next receive.
@@ -72,7 +85,8 @@ pub(super) struct Peer {
     pub(super) faults: Option<Faults>,
     block_offset: u64,
     lineage: Lineage,
-    routes: [Route; ROUTES],
+    route: Route,
+    other_routes: [Route; ROUTES],
 }
 
 // SAFETY: `mark` points into `block`, at an atomic.
@@ -96,6 +110,7 @@ impl Peer {
             mark: block.mark(0),
             block,
             door: Door::NEVER,
+            quick_door: Door::NEVER,
             fences: Fences { asymmetric: fences.asymmetric && description.asymmetric_fences != 0 },
             next: 0,
             posted: 0,
@@ -113,31 +128,40 @@ impl Peer {
             faults: None,
             block_offset: description.block_offset,
             lineage: Lineage::current(),
-            routes: Default::default(),
+            route: Route::default(),
+            other_routes: Default::default(),
         })
     }
 
     /// Marks this sender busy, if the peer takes requests. Its memory and its receives are ours to
     /// use until the mark is dropped, which must be before this peer is.
     #[inline(always)]
-    pub(super) fn enter(&mut self) -> Result<Busy<'static>, Stop> {
+    pub(super) fn enter<const QUICK: bool>(&mut self) -> Result<Busy<'static>, Stop> {
         loop {
+            let door = if QUICK { self.quick_door } else { self.door };
             // Looking first keeps a sender from before a reset away from the marks.
-            if self.block.door() == self.door {
+            if self.block.door() == door {
                 // SAFETY: `mark` points into the block, which outlives the guard.
-                let busy = unsafe { &*self.mark }.enter(self.fences);
-                if self.block.door() == self.door {
-                    return if self.link.is_answering() { Ok(busy) } else { Err(SILENCE) };
+                let busy = unsafe { &*self.mark }.enter(self.fences::<QUICK>());
+                if self.block.door() == door {
+                    let answers = self.link.is_fresh() || !QUICK && self.link.renew();
+                    return if answers { Ok(busy) } else { Err(SILENCE) };
                 }
             }
+            slowly::<QUICK>()?;
             self.look_again()?;
         }
+    }
+
+    #[inline(always)]
+    fn fences<const QUICK: bool>(&self) -> Fences {
+        if QUICK { Fences::ASYMMETRIC } else { self.fences }
     }
 
     #[cold]
     fn look_again(&mut self) -> Result<(), Stop> {
         let door = self.block.door();
-        self.door = Door::NEVER;
+        (self.door, self.quick_door) = (Door::NEVER, Door::NEVER);
         if !door.is_open() {
             return Err(SILENCE);
         }
@@ -157,13 +181,18 @@ impl Peer {
             return Err(SILENCE);
         }
         (self.door, self.posted) = (door, self.next);
+        self.quick_door = if self.fences.asymmetric { door } else { Door::NEVER };
         Ok(())
     }
 
     /// Makes sure that the receive at `next` is posted.
     #[inline(always)]
-    pub(super) fn await_receive(&mut self) -> Result<(), Stop> {
-        if self.next != self.posted { Ok(()) } else { self.read_credit() }
+    pub(super) fn await_receive<const QUICK: bool>(&mut self) -> Result<(), Stop> {
+        if self.next == self.posted {
+            slowly::<QUICK>()?;
+            self.read_credit()?;
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -188,44 +217,55 @@ impl Peer {
 
     /// Uses up the receive at `next`.
     #[inline(always)]
-    pub(super) fn arrive(&mut self, arrival: Arrival, solicited: bool) {
-        self.block.cell(self.next).publish(self.next, arrival);
-        self.next = self.next.wrapping_add(1);
-        if !self.block.watch.is_watched(self.fences) {
+    pub(super) fn arrive<const QUICK: bool>(&mut self, arrival: Arrival, solicited: bool) {
+        let index = self.next;
+        self.block.cell(index).publish(index, arrival);
+        self.next = index.wrapping_add(1);
+        if !self.block.watch.is_watched(self.fences::<QUICK>()) {
             self.bell.announce(self.member, solicited);
         }
     }
 
     /// Checks an access to the peer's memory, and returns the shift to our addresses if there is one.
     #[inline(always)]
-    pub(super) fn admit(&mut self, action: Action, target: Sge) -> Result<Option<u64>, Stop> {
-        let (key, entry) = (target.key.0, self.link.device.keys.entry(target.key.0));
-        let place = (ptr::from_ref(entry).addr() / size_of::<KeyEntry>()) % ROUTES;
-        if self.routes[place].key != key || !entry.is(self.routes[place].grant.serial) {
-            self.find_route(place, key);
+    pub(super) fn admit<const QUICK: bool>(
+        &mut self,
+        action: Action,
+        target: Sge,
+    ) -> Result<Option<u64>, Stop> {
+        let key = target.key.0;
+        if !self.route.recent.is_for(&self.link.device.keys, key) {
+            slowly::<QUICK>()?;
+            self.find_route(key);
         }
-        let route = &self.routes[place];
-        if route.grant.allows(action.needs(), target.address, target.length) {
+        let route = &self.route;
+        if route.recent.grant.allows(action.needs(), target.address, target.length) {
             return Ok(route.shift);
         }
         hint::cold_path();
         Err(Stop::Broke(action.violation()))
     }
 
-    #[cold]
-    fn find_route(&mut self, place: usize, key: u32) {
+    /// Makes the key's route the present one, and sets that one aside.
+    #[inline(never)]
+    fn find_route(&mut self, key: u32) {
+        let found = std::mem::take(&mut self.other_routes[KeyTable::slot(key) % ROUTES]);
+        let last = std::mem::replace(&mut self.route, found);
+        let place = KeyTable::slot(last.recent.key) % ROUTES;
+        self.other_routes[place] = last;
+        if self.route.recent.is_for(&self.link.device.keys, key) {
+            return;
+        }
         let entry = self.link.device.keys.entry(key);
         let grant = entry.lend(key, self.domain).unwrap_or_default();
         let mappable = !self.link.is_local && grant.place != FOREIGN && grant.length > 0;
         // Memory that cannot be mapped after all is reached as foreign memory is.
-        let window =
-            mappable.then(|| self.link.window(ptr::from_ref(entry).addr(), &grant).ok()).flatten();
+        let window = mappable.then(|| self.link.window(KeyTable::slot(key), &grant).ok()).flatten();
         let mapped = window
             .as_ref()
             .map(|window| (window.as_ptr().expose_provenance() as u64).wrapping_sub(grant.start));
-        self.routes[place] = Route {
-            key,
-            grant,
+        self.route = Route {
+            recent: Recent { key, grant },
             shift: mapped.or(self.link.is_local.then_some(0)),
             _window: window,
         };
@@ -237,26 +277,35 @@ impl Peer {
     ///
     /// The mark is set, and the stretch's local memory is the device's. An atomic is 8 aligned bytes.
     #[inline(always)]
-    pub(super) unsafe fn transfer(&mut self, action: Action, stretch: Stretch) -> Result<(), Stop> {
+    pub(super) unsafe fn transfer<const QUICK: bool>(
+        &mut self,
+        action: Action,
+        stretch: Stretch,
+    ) -> Result<(), Stop> {
         let Stretch { offset, local, far } = stretch;
-        if self.moved >= offset + far.length {
+        if far.length == 0 || !QUICK && self.moved >= offset + far.length {
             return Ok(());
         }
-        match self.admit(action, far)? {
+        match self.admit::<QUICK>(action, far)? {
             // SAFETY: the range lies in a registration, which cannot end while the mark is set.
             Some(shift) => unsafe {
                 action.perform(at(local), at(far.address.wrapping_add(shift)), far.length as usize)
             },
-            // SAFETY: the caller's contract is passed on, and the range was admitted.
-            None => unsafe { self.transfer_foreign(action, stretch) }?,
+            None => {
+                slowly::<QUICK>()?;
+                // SAFETY: the caller's contract is passed on, and the range was admitted.
+                unsafe { self.transfer_foreign(action, stretch) }?;
+            }
         }
-        self.moved = offset + far.length;
+        if !QUICK {
+            self.moved = offset + far.length;
+        }
         Ok(())
     }
 
     /// Fails the peer's queue pair, as a responder does that has seen a request break its rules.
     pub(super) fn reject(&mut self, violation: Violation) {
-        let Ok(_busy) = self.enter() else { return };
+        let Ok(_busy) = self.enter::<false>() else { return };
         let failed =
             self.block.change_door(|door| door.is_open().then(|| door.with_state(QpState::ERR)));
         if let Some(status) = violation.at_receive() {

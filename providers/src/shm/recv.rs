@@ -7,10 +7,13 @@ use super::layout::{Apart, CELL_BYTES, Door, failed_kind, kind, status_of};
 use super::protocol::Arrival;
 use super::qp::Qp;
 use crate::completions::Outlet;
-use crate::contract::{Opcode, QpState, RecvRing, Sge, Status, WorkCompletion};
-use crate::soft::{Rights, Use};
+use crate::contract::{LocalKey, Opcode, QpState, RecvRing, Sge, Status, WorkCompletion};
+use crate::soft::{Recent, Rights, Use};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+const FLUSHED: Arrival = Arrival { length: 0, imm: 0, kind: failed_kind(Status::FLUSHED) };
+const _: () = assert!(Opcode::RECV.0 | kind::WRITE as u8 == Opcode::RECV_WRITE_IMM.0);
 
 /// What the poller needs of a receive. It is private, so no peer can change an id or an address.
 #[derive(Default)]
@@ -65,43 +68,40 @@ impl Qp {
         let first = self.recv.retired.load(Ordering::Relaxed);
         // Before the cells: once it says FLUSH, no further cell will come.
         let flush = self.block.door().has(Door::FLUSH);
-        let mut index = first;
-        while index != submitted && out.room() > 0 {
-            let cell = self.block.cell(index);
-            let arrival = match cell.arrival(index) {
-                Some(arrival) => arrival,
-                None if flush => Arrival { length: 0, imm: 0, kind: failed_kind(Status::FLUSHED) },
-                None => break,
-            };
-            let receive = &self.recv.receives[self.block.slot(index)];
-            if arrival.kind & kind::IN_CELL != 0 {
-                let length = arrival.length.min(receive.length.load(Ordering::Relaxed));
-                // SAFETY: the receive is outstanding, so its first piece is ours to write, and the
-                // length is within both that and a cell.
-                unsafe {
-                    copy(
-                        cell.payload.as_ptr().cast(),
-                        at(receive.address.load(Ordering::Relaxed)),
-                        length as usize,
-                    )
-                };
-            }
-            out.put(WorkCompletion {
-                id: receive.id.load(Ordering::Relaxed),
-                status: status_of(arrival.kind),
-                opcode: if arrival.kind & kind::WRITE == 0 {
-                    Opcode::RECV
-                } else {
-                    Opcode::RECV_WRITE_IMM
-                },
-                byte_len: arrival.length,
-                imm: arrival.imm,
-                has_imm: arrival.kind & kind::IMM != 0,
-                qp_number: self.number,
-                vendor_error: 0,
-            });
-            index = index.wrapping_add(1);
+        // The empty poll ends here.
+        if first == submitted || self.block.cell(first).arrival(first).is_none() && !flush {
+            return;
         }
+        let (cells, receives, qp_number) = (self.block.cells(), &*self.recv.receives, self.number);
+        let mut index = first;
+        out.fill(
+            #[inline(always)]
+            || {
+                let slot = (index != submitted).then_some(index as usize & (cells.len() - 1))?;
+                // SAFETY: both have the block's number of slots, which is a power of two.
+                let (cell, receive) =
+                    unsafe { (cells.get_unchecked(slot), receives.get_unchecked(slot)) };
+                let arrival = cell.arrival(index).or(flush.then_some(FLUSHED))?;
+                index = index.wrapping_add(1);
+                if arrival.kind & kind::IN_CELL != 0 {
+                    let length = arrival.length.min(receive.length.load(Ordering::Relaxed));
+                    let to = at(receive.address.load(Ordering::Relaxed));
+                    // SAFETY: the receive is outstanding, so its first piece is ours to write, and the
+                    // length is within both that and a cell.
+                    unsafe { copy(cell.payload.as_ptr().cast(), to, length as usize) };
+                }
+                Some(WorkCompletion {
+                    id: receive.id.load(Ordering::Relaxed),
+                    status: status_of(arrival.kind),
+                    opcode: Opcode(Opcode::RECV.0 | (arrival.kind & kind::WRITE) as u8),
+                    byte_len: arrival.length,
+                    imm: arrival.imm,
+                    has_imm: arrival.kind & kind::IMM != 0,
+                    qp_number,
+                    vendor_error: 0,
+                })
+            },
+        );
         if index != first {
             self.recv.retired.store(index, Ordering::Release);
         }
@@ -115,37 +115,43 @@ pub struct RecvQueue {
     depth: u32,
     /// The least that any receive so far can take from a cell.
     shortest: u32,
+    recent: Recent,
 }
 
 impl RecvQueue {
     pub(super) fn new(qp: Arc<Qp>, depth: u32) -> Self {
-        Self { qp, staged: 0, depth, shortest: CELL_BYTES }
+        Self { qp, staged: 0, depth, shortest: CELL_BYTES, recent: Recent::default() }
     }
 
     /// Stages a receive whose later pieces are in its descriptor already.
-    #[inline(never)]
+    #[inline(always)]
     fn stage_first(&mut self, id: u64, first: Sge, pieces: usize) {
-        let qp = &*self.qp;
-        let descriptor = qp.block.descriptor(self.staged);
+        let reach = Sge { length: first.length.min(CELL_BYTES), ..first };
+        let valid = self.recent.covers(self.qp.keys(), Rights::LOCAL_WRITE, reach)
+            || self.look_up(reach.address, reach.length, reach.key);
+        let from_cell = if valid { reach.length } else { 0 };
+        let (qp, index) = (&*self.qp, self.staged);
+        let descriptor = qp.block.descriptor(index);
+        // SAFETY: there is one for each of the block's slots.
+        let receive = unsafe { qp.recv.receives.get_unchecked(qp.block.slot(index)) };
         descriptor[0].set(first);
         // A list ends at its first empty piece.
         if let Some(end) = descriptor.get(pieces) {
-            end.set(Sge::default());
+            end.clear();
         }
-        let entry = qp.keys().entry(first.key.0);
-        if !entry.was_used(Use::Receive) {
-            entry.note_use(Use::Receive);
-        }
-        let reach = first.length.min(CELL_BYTES);
-        let valid =
-            qp.keys().allows(first.key.0, qp.domain, Rights::LOCAL_WRITE, first.address, reach);
-        let from_cell = if valid { reach } else { 0 };
-        self.shortest = self.shortest.min(from_cell);
-        let receive = &qp.recv.receives[qp.block.slot(self.staged)];
         receive.id.store(id, Ordering::Relaxed);
         receive.address.store(first.address, Ordering::Relaxed);
         receive.length.store(from_cell, Ordering::Relaxed);
-        self.staged = self.staged.wrapping_add(1);
+        (self.staged, self.shortest) = (index.wrapping_add(1), self.shortest.min(from_cell));
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, address: u64, length: u32, key: LocalKey) -> bool {
+        let (keys, entry) = (self.qp.keys(), self.qp.keys().entry(key.0));
+        if !entry.was_used(Use::Receive) {
+            entry.note_use(Use::Receive);
+        }
+        self.recent.look_up(keys, self.qp.domain, Rights::LOCAL_WRITE, Sge { address, length, key })
     }
 }
 

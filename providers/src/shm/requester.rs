@@ -3,26 +3,33 @@
 
 use super::copy::{Action, at, copy};
 use super::layout::{CELL_BYTES, Piece, kind};
-use super::peer::{Peer, Stop};
+use super::peer::{Peer, Stop, slowly};
 use super::protocol::Arrival;
 use super::qp::Qp;
 use crate::contract::{LocalKey, RemoteAddress, SendFlags, SendOperation, Sge};
-use crate::soft::{Limits, Rights, Stretch, Violation, Work, stretches};
+use crate::soft::{Limits, Recent, Rights, Stretch, Violation, Work, stretches};
 
-/// Whether the request's own keys cover its pieces.
+/// Checks that the request's own keys cover its pieces.
 #[inline(always)]
-pub(super) fn check_local(qp: &Qp, work: &Work, pieces: &[Sge]) -> Result<(), Stop> {
+pub(super) fn check_local<const QUICK: bool>(
+    qp: &Qp,
+    recent: &mut Recent,
+    work: &Work,
+    pieces: &[Sge],
+) -> Result<(), Stop> {
     let needed = match work.header.operation {
         SendOperation::Send { .. } | SendOperation::Write { .. } => Rights::LOCAL_READ,
         _ => Rights::LOCAL_WRITE,
     };
-    let covered =
-        |piece: &Sge| qp.keys().allows(piece.key.0, qp.domain, needed, piece.address, piece.length);
-    if work.has(SendFlags::INLINE) || pieces.iter().all(covered) {
-        Ok(())
-    } else {
-        Err(Stop::Broke(Violation::LocalKey))
+    for piece in pieces.iter().filter(|_| !work.has(SendFlags::INLINE)) {
+        if !recent.covers(qp.keys(), needed, *piece) {
+            slowly::<QUICK>()?;
+            if !recent.look_up(qp.keys(), qp.domain, needed, *piece) {
+                return Err(Stop::Broke(Violation::LocalKey));
+            }
+        }
     }
+    Ok(())
 }
 
 impl Peer {
@@ -32,8 +39,12 @@ impl Peer {
     ///
     /// The pieces are the device's, and `work` has passed the checks above the provider.
     #[inline(always)]
-    pub(super) unsafe fn execute(&mut self, work: &Work, pieces: &[Sge]) -> Result<(), Stop> {
-        let _busy = self.enter()?;
+    pub(super) unsafe fn execute<const QUICK: bool>(
+        &mut self,
+        work: &Work,
+        pieces: &[Sge],
+    ) -> Result<(), Stop> {
+        let _busy = self.enter::<QUICK>()?;
         let (length, solicited) = (work.length, work.has(SendFlags::SOLICITED));
         let arrival = |kind, imm: Option<u32>| Arrival {
             length,
@@ -44,29 +55,36 @@ impl Peer {
         unsafe {
             match work.header.operation {
                 SendOperation::Send { imm } => {
-                    self.await_receive()?;
-                    let kind = self.deliver(length, pieces)?;
-                    self.arrive(arrival(kind, imm), solicited);
+                    self.await_receive::<QUICK>()?;
+                    let kind = self.deliver::<QUICK>(length, pieces)?;
+                    self.arrive::<QUICK>(arrival(kind, imm), solicited);
                 }
                 SendOperation::Write { to, imm: None } => {
-                    self.access(Action::Write, to, length, pieces)?
+                    self.access::<QUICK>(Action::Write, to, length, pieces)?
                 }
                 SendOperation::Write { to, imm } => {
                     self.check_operation(Action::Write)?;
-                    self.await_receive()?;
-                    self.access(Action::Write, to, length, pieces)?;
-                    self.arrive(arrival(kind::WRITE, imm), solicited);
+                    self.await_receive::<QUICK>()?;
+                    self.access::<QUICK>(Action::Write, to, length, pieces)?;
+                    self.arrive::<QUICK>(arrival(kind::WRITE, imm), solicited);
                 }
-                SendOperation::Read { from } => self.access(Action::Read, from, length, pieces)?,
+                SendOperation::Read { from } => {
+                    self.access::<QUICK>(Action::Read, from, length, pieces)?
+                }
                 SendOperation::FetchAdd { word, add } => {
-                    self.access(Action::FetchAdd { add }, word, length, pieces)?
+                    self.access::<QUICK>(Action::FetchAdd { add }, word, length, pieces)?
                 }
-                SendOperation::CompareSwap { word, expected, new } => {
-                    self.access(Action::CompareSwap { expected, new }, word, length, pieces)?
-                }
+                SendOperation::CompareSwap { word, expected, new } => self.access::<QUICK>(
+                    Action::CompareSwap { expected, new },
+                    word,
+                    length,
+                    pieces,
+                )?,
             }
         }
-        self.moved = 0;
+        if !QUICK {
+            self.moved = 0;
+        }
         Ok(())
     }
 
@@ -81,7 +99,7 @@ impl Peer {
 
     /// A one-sided operation. An empty one needs no key.
     #[inline(always)]
-    unsafe fn access(
+    unsafe fn access<const QUICK: bool>(
         &mut self,
         action: Action,
         remote: RemoteAddress,
@@ -91,12 +109,12 @@ impl Peer {
         self.check_operation(action)?;
         let far = Sge { address: remote.address, length, key: LocalKey(remote.key.0) };
         // SAFETY: the caller's contract is passed on.
-        unsafe { self.transfer_whole(action, pieces, far) }
+        unsafe { self.transfer_whole::<QUICK>(action, pieces, far) }
     }
 
     /// Moves a whole message, which is contiguous at the far end.
     #[inline(always)]
-    unsafe fn transfer_whole(
+    unsafe fn transfer_whole<const QUICK: bool>(
         &mut self,
         action: Action,
         pieces: &[Sge],
@@ -105,7 +123,9 @@ impl Peer {
         // SAFETY: the caller's contract is passed on.
         unsafe {
             match pieces {
-                [piece] => self.transfer(action, Stretch { offset: 0, local: piece.address, far }),
+                [piece] => {
+                    self.transfer::<QUICK>(action, Stretch { offset: 0, local: piece.address, far })
+                }
                 _ => self.transfer_lists(action, pieces, &[far]),
             }
         }
@@ -113,20 +133,29 @@ impl Peer {
 
     /// Puts a message in the next receive or in its cell, and returns the cell's kind.
     #[inline(always)]
-    unsafe fn deliver(&mut self, length: u32, pieces: &[Sge]) -> Result<u32, Stop> {
+    unsafe fn deliver<const QUICK: bool>(
+        &mut self,
+        length: u32,
+        pieces: &[Sge],
+    ) -> Result<u32, Stop> {
         if length > self.shortest {
             let first = self.block.descriptor(self.next)[0].get();
             if length > first.length {
+                slowly::<QUICK>()?;
                 // SAFETY: the caller's contract is passed on.
                 return unsafe { self.scatter(length, pieces) }.map(|()| 0);
             }
             let far = Sge { length, ..first };
             if length > CELL_BYTES {
                 // SAFETY: the caller's contract is passed on.
-                return unsafe { self.transfer_whole(Action::Deliver, pieces, far) }.map(|()| 0);
+                return unsafe { self.transfer_whole::<QUICK>(Action::Deliver, pieces, far) }
+                    .map(|()| 0);
             }
             // The poller places it, in the bytes that were checked when the receive was posted.
-            self.admit(Action::Deliver, Sge { length: first.length.min(CELL_BYTES), ..first })?;
+            self.admit::<QUICK>(
+                Action::Deliver,
+                Sge { length: first.length.min(CELL_BYTES), ..first },
+            )?;
         }
         let mut end = self.block.cell(self.next).payload.as_ptr().cast::<u8>().cast_mut();
         for piece in pieces {
@@ -167,8 +196,8 @@ impl Peer {
         far: &[Sge],
     ) -> Result<(), Stop> {
         let stretches = || stretches(local.iter().copied(), far.iter().copied());
-        stretches().try_for_each(|stretch| self.admit(action, stretch.far).map(drop))?;
+        stretches().try_for_each(|stretch| self.admit::<false>(action, stretch.far).map(drop))?;
         // SAFETY: the caller's contract is passed on.
-        stretches().try_for_each(|stretch| unsafe { self.transfer(action, stretch) })
+        stretches().try_for_each(|stretch| unsafe { self.transfer::<false>(action, stretch) })
     }
 }

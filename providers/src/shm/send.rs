@@ -16,7 +16,7 @@ use crate::contract::{
     LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, SendFlags, SendHeader, SendOperation,
     SendRing, Sge, Status, WorkCompletion,
 };
-use crate::soft::{Faults, Work};
+use crate::soft::{Faults, Recent, Work};
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -31,6 +31,12 @@ struct Done {
     detail: AtomicU64,
 }
 
+#[inline(always)]
+fn entry(ring: &[Done], index: u32) -> &Done {
+    // SAFETY: the length is a power of two.
+    unsafe { ring.get_unchecked(index as usize & (ring.len() - 1)) }
+}
+
 /// What runs requests. It is the poster's while the backlog has nothing submitted, and otherwise
 /// belongs to whoever holds the backlog's lock.
 #[derive(Default)]
@@ -38,7 +44,7 @@ pub(super) struct Requester {
     pub(super) peer: Option<Peer>,
     completed: u32,
     announced: u32,
-    failed: bool,
+    pub(super) recent: Recent,
 }
 
 pub(super) struct SendSide {
@@ -77,34 +83,27 @@ impl SendSide {
     }
 
     #[inline(always)]
-    fn entry(&self, index: u32) -> &Done {
-        // SAFETY: the length is a power of two.
-        unsafe { self.done.get_unchecked(index as usize & (self.done.len() - 1)) }
-    }
-
-    #[inline(always)]
     pub(super) fn complete(&self, requester: &mut Requester, work: &Work, status: Status) {
-        if status != Status::SUCCESS {
-            requester.failed = true;
-        } else if !work.has(SendFlags::SIGNALED) {
+        if status == Status::SUCCESS && !work.has(SendFlags::SIGNALED) {
             return;
         }
-        let done = self.entry(requester.completed);
+        let index = requester.completed;
+        let done = entry(&self.done, index);
         done.id.store(work.header.id, Ordering::Relaxed);
         done.sequence.store(work.sequence, Ordering::Relaxed);
         done.status.store(status.0, Ordering::Relaxed);
         done.detail
             .store(u64::from(work.opcode().0) << 32 | u64::from(work.length), Ordering::Relaxed);
-        requester.completed = requester.completed.wrapping_add(1);
+        requester.completed = index.wrapping_add(1);
     }
 
     #[inline(always)]
-    pub(super) fn publish(&self, requester: &mut Requester, fences: Fences) {
+    pub(super) fn publish(&self, requester: &mut Requester, failed: bool) {
         if requester.completed != requester.announced {
             requester.announced = requester.completed;
             self.published.store(requester.completed, Ordering::Release);
-            let failed = std::mem::take(&mut requester.failed);
-            if !self.watch.is_watched(fences) {
+            // With real fences it is never watched.
+            if !self.watch.is_watched(Fences::ASYMMETRIC) {
                 self.seat.announce(failed);
             }
         }
@@ -118,28 +117,28 @@ impl SendSide {
     #[inline(always)]
     pub(super) unsafe fn pull(&self, qp_number: u32, out: &mut impl Outlet) {
         let (taken, retired) = &*self.taken;
-        let first = taken.load(Ordering::Relaxed);
-        let waiting = self.published.load(Ordering::Acquire).wrapping_sub(first);
-        let count = (waiting as usize).min(out.room()) as u32;
-        if count == 0 {
+        let (mut index, end) =
+            (taken.load(Ordering::Relaxed), self.published.load(Ordering::Acquire));
+        if index == end || out.room() == 0 {
             return;
         }
-        for offset in 0..count {
-            let done = self.entry(first.wrapping_add(offset));
+        let ring = &*self.done;
+        out.fill(|| {
+            let done = (index != end).then(|| entry(ring, index))?;
+            index = index.wrapping_add(1);
             let detail = done.detail.load(Ordering::Relaxed);
-            out.put(WorkCompletion {
+            Some(WorkCompletion {
                 id: done.id.load(Ordering::Relaxed),
                 status: Status(done.status.load(Ordering::Relaxed)),
                 opcode: Opcode((detail >> 32) as u8),
                 byte_len: detail as u32,
                 qp_number,
                 ..WorkCompletion::default()
-            });
-        }
-        let end = first.wrapping_add(count);
-        taken.store(end, Ordering::Relaxed);
+            })
+        });
+        taken.store(index, Ordering::Relaxed);
         retired.store(
-            self.entry(end.wrapping_sub(1)).sequence.load(Ordering::Relaxed),
+            entry(ring, index.wrapping_sub(1)).sequence.load(Ordering::Relaxed),
             Ordering::Release,
         );
     }
@@ -202,24 +201,30 @@ impl SendQueue {
         self.staged < room.full_at
     }
 
+    /// Runs a request to its end, if that can be done now.
     #[inline(always)]
-    unsafe fn run(&mut self, header: SendHeader, length: u32, pieces: &[Sge]) {
-        let (qp, work) = (&*self.qp, Work { header, length, sequence: self.staged + 1 });
-        if qp.block.door() == self.direct {
-            // SAFETY: the requester is ours while `direct` holds.
-            let requester = unsafe { &mut *qp.send.requester.get() };
-            if let Some(peer) = &mut requester.peer
-                && check_local(qp, &work, pieces).is_ok()
-                // SAFETY: the contract of `stage`.
-                && unsafe { peer.execute(&work, pieces) }.is_ok()
-            {
-                qp.send.complete(requester, &work, Status::SUCCESS);
-                self.staged += 1;
-                return;
-            }
+    unsafe fn run<const QUICK: bool>(
+        &mut self,
+        header: SendHeader,
+        length: u32,
+        pieces: &[Sge],
+    ) -> bool {
+        let qp = &*self.qp;
+        if qp.block.door() != self.direct {
+            return false;
         }
+        let work = Work { header, length, sequence: 0 };
+        // SAFETY: the requester is ours while `direct` holds.
+        let requester = unsafe { &mut *qp.send.requester.get() };
+        let Some(peer) = &mut requester.peer else { return false };
+        let checked = check_local::<QUICK>(qp, &mut requester.recent, &work, pieces);
         // SAFETY: the contract of `stage`.
-        unsafe { self.hold(work, pieces) }
+        if checked.is_err() || unsafe { peer.execute::<QUICK>(&work, pieces) }.is_err() {
+            return false;
+        }
+        self.staged += 1;
+        qp.send.complete(requester, &Work { sequence: self.staged, ..work }, Status::SUCCESS);
+        true
     }
 
     /// Leaves a request to the backlog, which also finds out why it could not run.
@@ -242,30 +247,65 @@ impl SendQueue {
     // The commonest requests get copies of `run` of their own, in which all else folds away.
 
     #[inline(never)]
-    unsafe fn stage_send(
+    unsafe fn send_quickly<const INLINE: bool>(
         &mut self,
         id: u64,
         flags: SendFlags,
         address: u64,
         length: u32,
         key: LocalKey,
-    ) {
-        let header = SendHeader { id, flags, operation: SendOperation::Send { imm: None } };
+    ) -> bool {
+        let header = SendHeader {
+            id,
+            flags: known(flags, INLINE),
+            operation: SendOperation::Send { imm: None },
+        };
         // SAFETY: the contract of `stage`.
-        unsafe { self.run(header, length, &[Sge { address, length, key }]) }
+        unsafe { self.run::<true>(header, length, &[Sge { address, length, key }]) }
     }
 
     #[inline(never)]
-    unsafe fn stage_write(&mut self, id: u64, flags: SendFlags, to: RemoteAddress, piece: &Sge) {
-        let header = SendHeader { id, flags, operation: SendOperation::Write { to, imm: None } };
+    unsafe fn write_quickly<const INLINE: bool>(
+        &mut self,
+        id: u64,
+        flags: SendFlags,
+        to: RemoteAddress,
+        piece: &Sge,
+    ) -> bool {
+        let header = SendHeader {
+            id,
+            flags: known(flags, INLINE),
+            operation: SendOperation::Write { to, imm: None },
+        };
         // SAFETY: the contract of `stage`.
-        unsafe { self.run(header, piece.length, &[*piece]) }
+        unsafe { self.run::<true>(header, piece.length, &[*piece]) }
     }
 
     #[inline(never)]
     unsafe fn stage_any(&mut self, header: SendHeader, length: u32, pieces: &[Sge]) {
         // SAFETY: the contract of `stage`.
-        unsafe { self.run(header, length, pieces) }
+        unsafe {
+            if !self.run::<false>(header, length, pieces) {
+                self.hold(Work { header, length, sequence: self.staged + 1 }, pieces);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn stage_quickly<const INLINE: bool>(&mut self, header: SendHeader, piece: Sge) -> bool {
+        let SendHeader { id, flags, operation } = header;
+        // SAFETY: the contract of `stage`.
+        unsafe {
+            match operation {
+                SendOperation::Send { imm: None } => {
+                    self.send_quickly::<INLINE>(id, flags, piece.address, piece.length, piece.key)
+                }
+                SendOperation::Write { to, imm: None } => {
+                    self.write_quickly::<INLINE>(id, flags, to, &piece)
+                }
+                _ => false,
+            }
+        }
     }
 
     #[inline(never)]
@@ -293,16 +333,23 @@ impl SendQueue {
         self.scratch.pieces = list;
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn ring(&mut self) {
         let qp = &*self.qp;
         if self.direct == Door::NEVER {
             self.direct = qp.submit_backlog();
         } else {
             // SAFETY: the requester is ours while `direct` holds.
-            qp.send.publish(unsafe { &mut *qp.send.requester.get() }, qp.fences);
+            qp.send.publish(unsafe { &mut *qp.send.requester.get() }, false);
         }
     }
+}
+
+/// The same flags, with the compiler told what `INLINE` is.
+#[inline(always)]
+fn known(mut flags: SendFlags, inline: bool) -> SendFlags {
+    flags.set(SendFlags::INLINE, inline);
+    flags
 }
 
 impl SendRing for SendQueue {
@@ -318,19 +365,21 @@ impl SendRing for SendQueue {
         length: u32,
         mut pieces: impl Iterator<Item = Sge>,
     ) {
-        let SendHeader { id, flags, operation } = header;
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            match (pieces.next(), pieces.next(), operation) {
-                (None, ..) => self.stage_any(header, length, &[]),
-                (Some(piece), None, SendOperation::Send { imm: None }) => {
-                    self.stage_send(id, flags, piece.address, length, piece.key)
+            match (pieces.next(), pieces.next()) {
+                (None, _) => self.stage_any(header, length, &[]),
+                (Some(piece), None) => {
+                    let done = if header.flags.contains(SendFlags::INLINE) {
+                        self.stage_quickly::<true>(header, piece)
+                    } else {
+                        self.stage_quickly::<false>(header, piece)
+                    };
+                    if !done {
+                        self.stage_any(header, length, &[piece]);
+                    }
                 }
-                (Some(piece), None, SendOperation::Write { to, imm: None }) => {
-                    self.stage_write(id, flags, to, &piece)
-                }
-                (Some(piece), None, _) => self.stage_any(header, length, &[piece]),
-                (Some(first), Some(second), _) => {
+                (Some(first), Some(second)) => {
                     self.stage_list(header, length, [first, second].into_iter().chain(pieces))
                 }
             }

@@ -2,7 +2,7 @@
 //!
 //! A key is a slot, a generation and one bit that tells a remote key from a local one.
 
-use crate::contract::{Access, LocalKey, RemoteKey};
+use crate::contract::{Access, LocalKey, RemoteKey, Sge};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
@@ -105,7 +105,7 @@ impl KeyEntry {
 
     /// What `key` gives in `domain`. A registration that ends meanwhile may give a mixed answer.
     #[inline(always)]
-    pub(crate) fn glance(&self, key: u32, domain: u32) -> Option<Grant> {
+    fn glance(&self, key: u32, domain: u32) -> Option<Grant> {
         let serial = self.serial.load(Ordering::Acquire);
         (serial as u32 == key & !REMOTE && self.domain.load(Ordering::Relaxed) == domain).then(
             || Grant {
@@ -133,23 +133,48 @@ pub(crate) struct KeyTable([KeyEntry; SLOTS]);
 impl KeyTable {
     #[inline(always)]
     pub(crate) fn entry(&self, key: u32) -> &KeyEntry {
-        &self.0[(key >> SLOT_SHIFT) as usize]
+        &self.0[Self::slot(key)]
     }
 
-    /// Whether `key` gives `needed` over a range. An empty range needs no key.
+    /// A number that differs between registrations that stand at the same time.
     #[inline(always)]
-    pub(crate) fn allows(
-        &self,
-        key: u32,
+    pub(crate) fn slot(key: u32) -> usize {
+        (key >> SLOT_SHIFT) as usize
+    }
+}
+
+/// The grant of the key that a queue used last, which is most often the one that it uses next.
+#[derive(Default)]
+pub(crate) struct Recent {
+    pub(crate) key: u32,
+    pub(crate) grant: Grant,
+}
+
+impl Recent {
+    /// Whether this is the grant of `key`, and its registration still stands.
+    #[inline(always)]
+    pub(crate) fn is_for(&self, table: &KeyTable, key: u32) -> bool {
+        self.key == key && table.entry(key).is(self.grant.serial)
+    }
+
+    /// Whether this grant is the piece's and gives `needed` over it. If not, ask [`Self::look_up`].
+    #[inline(always)]
+    pub(crate) fn covers(&self, table: &KeyTable, needed: Rights, piece: Sge) -> bool {
+        self.is_for(table, piece.key.0) && self.grant.allows(needed, piece.address, piece.length)
+    }
+
+    /// Whether the piece's key gives `needed` over it. An empty piece needs no key.
+    #[inline]
+    pub(crate) fn look_up(
+        &mut self,
+        table: &KeyTable,
         domain: u32,
         needed: Rights,
-        address: u64,
-        length: u32,
+        piece: Sge,
     ) -> bool {
-        self.entry(key)
-            .glance(key, domain)
-            .is_some_and(|grant| grant.allows(needed, address, length))
-            || length == 0
+        let key = piece.key.0;
+        *self = Self { key, grant: table.entry(key).glance(key, domain).unwrap_or_default() };
+        self.grant.allows(needed, piece.address, piece.length) || piece.length == 0
     }
 }
 

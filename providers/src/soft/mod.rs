@@ -12,7 +12,7 @@ mod work;
 
 pub use faults::Faults;
 pub(crate) use faults::Plan;
-pub(crate) use keys::{Grant, KeyAllocator, KeyEntry, KeyTable, Rights, Use};
+pub(crate) use keys::{Grant, KeyAllocator, KeyTable, Recent, Rights, Use};
 pub use limits::Limits;
 pub(crate) use limits::{Object, Quota, Ticket};
 pub(crate) use matching::{Stretch, stretches};
