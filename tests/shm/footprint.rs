@@ -102,8 +102,10 @@ fn needs_no_locked_memory_and_few_descriptors(device: &Device) -> Result<()> {
             end.succeeds(number);
         }
         line.meet()?;
-        for (number, region) in (1..).zip(&regions) {
+        for (number, region) in (1..).zip(regions) {
             assert_eq!(region.load(0)?, number);
+            // In step, so that neither process has long to wait for the other's end.
+            line.meet()?;
         }
         Ok(())
     })

@@ -176,6 +176,7 @@ fn thousand_queue_pairs_on_one_queue_all_deliver(device: &Device) -> Result<()> 
                 assert!(!is_receive || completion.bytes() == tag.to_ne_bytes(), "{completion:?}");
             }
         }
-        line.meet()
+        // In step, so that neither process has long to wait for the other's end.
+        qps.into_iter().try_for_each(|_closed| line.meet())
     })
 }
