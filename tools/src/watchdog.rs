@@ -1,10 +1,11 @@
 //! Ends the wait for a dead peer, from another thread, so that a timed loop reads no clock.
 //!
-//! A receive never fails by itself. The watchdog aborts the queue pair, which flushes it.
+//! A receive never fails by itself. The watchdog aborts the queue pair, which flushes it. But
+//! `shm0` keeps back memory that a stopped peer may still write to, so waits also ask the watchdog.
 
 use crate::link::{Link, Missing};
-use anyhow::{Context, Error, Result, anyhow, bail};
-use rdma_verbs::QueuePairHandle;
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use rdma_verbs::{Completion, CompletionQueue, QueuePairHandle};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -59,9 +60,20 @@ impl Watchdog {
         self.shared.progress.store(progress, Ordering::Relaxed);
     }
 
-    /// Whether it has aborted, for a loop that waits on something other than its queue pair.
-    pub fn gave_up(&self) -> bool {
-        self.shared.gave_up.load(Ordering::Acquire)
+    /// Fails once it has given up on the peer.
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.shared.gave_up.load(Ordering::Acquire), "the peer is gone");
+        Ok(())
+    }
+
+    /// Sleeps until there is a completion, or it gives up.
+    pub fn wait(&self, cq: &mut CompletionQueue) -> Result<Completion> {
+        loop {
+            if let Some(completion) = cq.wait(TICK)?.next() {
+                return Ok(completion);
+            }
+            self.check()?;
+        }
     }
 
     /// The reason for the abort, if there was one, or else `error`.

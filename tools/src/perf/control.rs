@@ -5,6 +5,7 @@
 use super::cores::Spinner;
 use super::options::WORD;
 use super::report::Totals;
+use crate::watchdog::Watchdog;
 use anyhow::{Context, Result, bail, ensure};
 use rdma_verbs::{
     BufferPool, Completion, CompletionQueue, ConnectOptions, ProtectionDomain, QueuePair,
@@ -74,8 +75,8 @@ impl Control {
     }
 
     /// Sleeps until a message comes, as one-sided work needs nothing of its target.
-    pub fn receive(&mut self) -> Result<Message> {
-        let completion = self.received.wait_one(None)?;
+    pub fn receive(&mut self, watchdog: &Watchdog) -> Result<Message> {
+        let completion = watchdog.wait(&mut self.received)?;
         self.take(completion)
     }
 

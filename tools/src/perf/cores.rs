@@ -3,7 +3,7 @@
 use crate::link::Role;
 use crate::tuning::POLLS_PER_YIELD;
 use crate::watchdog::Watchdog;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use std::{fs, thread};
@@ -30,7 +30,7 @@ pub fn pin(role: Role) -> Result<()> {
 /// Keeps a spinning loop from starving its peer, or outliving it.
 #[derive(Clone, Copy)]
 pub struct Spinner<'a> {
-    watchdog: &'a Watchdog,
+    pub watchdog: &'a Watchdog,
     polls_per_yield: u32,
     polls_left: u32,
 }
@@ -58,7 +58,7 @@ impl<'a> Spinner<'a> {
 
     #[cold]
     fn give_way(&mut self) -> Result<()> {
-        ensure!(!self.watchdog.gave_up(), "the peer is gone");
+        self.watchdog.check()?;
         self.polls_left = self.polls_per_yield;
         thread::yield_now();
         Ok(())

@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
 
     fn follow(&mut self) -> Result<Totals> {
         loop {
-            match self.end.control.receive()? {
+            match self.end.control.receive(self.spinner.watchdog)? {
                 Message::Round(count) => self.follow_round(count)?,
                 Message::Totals(totals) => return Ok(totals),
                 Message::Step => bail!("the peer is out of step"),
@@ -144,7 +144,7 @@ impl<'a> Session<'a> {
             self.step()?;
         }
         if self.options.verify {
-            expect_step(self.end.control.receive()?)?;
+            expect_step(self.end.control.receive(self.spinner.watchdog)?)?;
         }
         self.conclude(count)?;
         if self.options.verify {

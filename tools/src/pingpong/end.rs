@@ -106,7 +106,8 @@ impl End {
                 self.send(checker.as_mut())?;
                 sent += 1;
             }
-            let completion = if options.events { self.cq.wait_one(None)? } else { self.spin() };
+            let completion =
+                if options.events { watchdog.wait(&mut self.cq)? } else { self.spin(watchdog)? };
             let length = completion.result()?;
             match completion.into_payload() {
                 Payload::Region(incoming) => {
@@ -143,13 +144,14 @@ impl End {
         Ok(())
     }
 
-    fn spin(&mut self) -> Completion {
+    fn spin(&mut self, watchdog: &Watchdog) -> Result<Completion> {
         loop {
             for _ in 0..POLLS_PER_YIELD {
                 if let Some(completion) = self.cq.poll().next() {
-                    return completion;
+                    return Ok(completion);
                 }
             }
+            watchdog.check()?;
             thread::yield_now();
         }
     }
