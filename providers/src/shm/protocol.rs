@@ -96,6 +96,11 @@ impl Mark {
         move || seen & 1 == 0 || self.0.load(Ordering::Acquire) != seen
     }
 
+    /// Tells one visit from the next.
+    pub(super) fn visit(&self) -> u32 {
+        self.0.load(Ordering::Relaxed) | 1
+    }
+
     /// Forgets a worker that has died or been shut out.
     pub(super) fn clear(&self) {
         self.0.store(0, Ordering::Relaxed);

@@ -12,7 +12,7 @@ use super::recv::RecvSide;
 use super::send::SendSide;
 use crate::contract::{self, Access, Error, ErrorKind, QpAttributes, QpState, QueueLimits, Result};
 use crate::soft::{self, KeyTable, Ticket};
-use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -39,6 +39,8 @@ pub(super) struct Qp {
     pub(super) ticking: AtomicBool,
     /// It has asked for ticks since the last one.
     restless: AtomicBool,
+    /// The visit of its sender that a wait has timed out on. Later waits do not add to that.
+    stuck_visit: AtomicU32,
     this: Weak<Self>,
 }
 
@@ -68,6 +70,7 @@ impl Qp {
             link: Mutex::default(),
             ticking: AtomicBool::new(false),
             restless: AtomicBool::new(false),
+            stuck_visit: AtomicU32::new(0),
             this: this.clone(),
         });
         for (seat, side) in [(&qp.send.seat, Side::Send), (&qp.recv.seat, Side::Recv)] {
@@ -115,11 +118,17 @@ impl Qp {
     /// Waits until the sender, and the agent on its behalf, have left what they began before the
     /// last heavy fence. It returns `false` if the deadline comes first.
     pub(super) fn await_sender(&self, deadline: Instant) -> bool {
-        let has_left = self.block.mark(self.block.door().epoch()).departure();
+        let mark = self.block.mark(self.block.door().epoch());
+        let (has_left, visit) = (mark.departure(), mark.visit());
         for tries in 0.. {
             if has_left() || lock(&self.link).as_ref().is_some_and(|link| link.is_dead()) {
                 break;
-            } else if Instant::now() >= deadline {
+            } else if Instant::now() >= deadline
+                || visit == self.stuck_visit.load(Ordering::Relaxed)
+            {
+                if tries > 0 {
+                    self.stuck_visit.store(visit, Ordering::Relaxed);
+                }
                 return false;
             } else if tries < 100 {
                 thread::yield_now();
@@ -127,6 +136,7 @@ impl Qp {
                 thread::sleep(Duration::from_micros(200));
             }
         }
+
         drop(lock(&self.host.serving));
         true
     }

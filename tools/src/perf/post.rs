@@ -160,10 +160,7 @@ impl Requests {
     pub fn retire<const INLINE: bool>(&mut self, lanes: &mut [Lane], done: Completion) -> u32 {
         let (index, count) = (done.tag() as u32, (done.tag() >> 32) as u32);
         lanes[index as usize].room += count;
-        if INLINE {
-            // It holds no memory, and a drop would be a call to find that out.
-            std::mem::forget(done);
-        } else if let Some(handle) = done.into_region() {
+        if !INLINE && let Some(handle) = done.into_region() {
             self.spare.push(handle);
         }
         count

@@ -58,8 +58,10 @@ impl Deref for Held {
 impl Drop for Held {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: this is the last use of the words.
-        unsafe { drop_words(self.0, self.1, self.2, self.3) }
+        if !matches!(**self, Payload::None) {
+            // SAFETY: this is the last use of the words.
+            unsafe { drop_words(self.0, self.1, self.2, self.3) }
+        }
     }
 }
 
