@@ -23,9 +23,7 @@ use std::process::ExitCode;
 use step::{Action, Kind, Piece, Request, Step, Temper, Zone, connection};
 use twins::Twins;
 
-/// The two run side by side. Each takes seeds until it has reached every operation and error.
-const SEEDS: [Range<u64>; 2] = [0..10, 10..20];
-const FEWEST_SEEDS: u64 = 4;
+const SEEDS: Range<u64> = 0..5;
 const STEPS: usize = 1200;
 
 /// How many steps a failure shows.
@@ -33,14 +31,17 @@ const HISTORY: usize = 12;
 
 fn main() -> ExitCode {
     let mut suite = Suite::default();
-    for seeds in SEEDS {
-        let name = format!("differential/shm0_agrees/seeds_from_{}", seeds.start);
-        suite
-            .case(name, move |rxe| agree(rxe, &Device::find("shm0")?, seeds.clone()))
-            .only(Provider::Rxe);
+    for seed in SEEDS {
+        let compare = move |rxe: &Device| {
+            let mut coverage = Coverage::default();
+            agree(rxe, &Device::find("shm0")?, seed, &mut coverage)?;
+            print!("{coverage}");
+            Ok(())
+        };
+        suite.case(format!("differential/shm0_agrees/seed_{seed}"), compare).only(Provider::Rxe);
     }
     cases!(suite:
-        test_device_agrees.only(Provider::Shm),
+        sequences_reach_every_operation_and_error.only(Provider::Shm),
         wrong_status_is_caught,
         lost_write_is_caught,
         refused_post_is_caught,
@@ -48,33 +49,31 @@ fn main() -> ExitCode {
     suite.run()
 }
 
-/// Checks that the two agree, and that the sequences reach every operation and error.
-fn agree(reference: &Device, subject: &Device, seeds: Range<u64>) -> Result<()> {
-    let mut coverage = Coverage::default();
-    for (count, seed) in (0..).zip(seeds) {
-        if count >= FEWEST_SEEDS && coverage.missing().is_empty() {
-            break;
-        }
-        let (mut twins, mut generator) = (Twins::new(reference, subject)?, Generator::new(seed));
-        let mut steps = Vec::new();
-        for number in 0..STEPS {
-            let step = steps.push_mut(generator.next(&twins.ledger));
-            twins.take(step, &mut coverage).with_context(|| {
-                let latest = steps[steps.len().saturating_sub(HISTORY)..].iter();
-                let latest: String = latest.map(|step| format!("\n{step:?}")).collect();
-                format!("seed {seed} fails at step {number}, the last of these:{latest}")
-            })?;
-        }
+fn agree(reference: &Device, subject: &Device, seed: u64, coverage: &mut Coverage) -> Result<()> {
+    let (mut twins, mut generator) = (Twins::new(reference, subject)?, Generator::new(seed));
+    let mut steps = Vec::new();
+    for number in 0..STEPS {
+        let step = steps.push_mut(generator.next(&twins.ledger));
+        twins.take(step, coverage).with_context(|| {
+            let latest = steps[steps.len().saturating_sub(HISTORY)..].iter();
+            let latest: String = latest.map(|step| format!("\n{step:?}")).collect();
+            format!("seed {seed} fails at step {number}, the last of these:{latest}")
+        })?;
+    }
+    Ok(())
+}
+
+/// A sequence depends only on its seed and on `shm0`, so these are the ones that rxe meets. Here a
+/// test device stands in for it, which runs every request from its backlog.
+fn sequences_reach_every_operation_and_error(shm0: &Device) -> Result<()> {
+    let (device, mut coverage) =
+        (Network::new().add_device(Limits::default())?, Coverage::default());
+    for seed in SEEDS {
+        agree(&device, shm0, seed, &mut coverage)?;
     }
     print!("{coverage}");
     assert_eq!(coverage.missing(), [""; 0], "the sequences never reach these");
     Ok(())
-}
-
-/// A test device runs every request from its backlog, and `shm0` most of them as they are posted.
-fn test_device_agrees(shm0: &Device) -> Result<()> {
-    let device = Network::new().add_device(Limits::default())?;
-    SEEDS.into_iter().try_for_each(|seeds| agree(shm0, &device, seeds))
 }
 
 /// Why the comparison fails, when a request that is right runs on a test device that is not.
