@@ -70,6 +70,18 @@ pub(super) unsafe fn place(from: *const u8, to: *mut u8, length: usize) {
     }
 }
 
+/// Starts taking a cache line from other cores, so that a later store to it does not stall.
+#[inline(always)]
+pub(super) fn prefetch_to_write<T>(line: &T) {
+    // SAFETY: a prefetch changes nothing, and processors without it skip it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly)) };
+    // SAFETY: a prefetch changes nothing.
+    #[cfg(target_arch = "aarch64")]
+    unsafe { std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly)) };
+    let _ = line;
+}
+
 /// One access to a peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {

@@ -3,7 +3,7 @@
 
 use super::arena::{self, Lineage};
 use super::channel::Bell;
-use super::copy::{Action, at};
+use super::copy::{Action, at, prefetch_to_write};
 use super::fences::Fences;
 use super::foreign::Errand;
 use super::layout::{CELL_BYTES, Door, FOREIGN, QpBlock, Shape, failed_kind, invitation};
@@ -24,6 +24,9 @@ const ROUTES: usize = 8;
 /// the backlog, and the pause before each look. Looking slows the receiver down.
 const CREDIT_LOOKS: u32 = 8;
 const CREDIT_PAUSES: u32 = 16;
+
+/// How far ahead a sender claims the cache lines of cells.
+const CELLS_AHEAD: u32 = 16;
 
 /// Why a request did not finish. It can be run again, and goes on from where it stopped.
 #[derive(Clone, Copy, Debug)]
@@ -220,6 +223,7 @@ impl Peer {
     pub(super) fn arrive<const QUICK: bool>(&mut self, arrival: Arrival, solicited: bool) {
         let index = self.next;
         self.block.cell(index).publish(index, arrival);
+prefetch_to_write(self.block.cell(index.wrapping_add(CELLS_AHEAD)));
         self.next = index.wrapping_add(1);
         if !self.block.watch.is_watched(self.fences::<QUICK>()) {
             self.bell.announce(self.member, solicited);

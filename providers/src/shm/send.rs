@@ -13,7 +13,7 @@ use super::qp::Qp;
 use super::requester::check_local;
 use crate::completions::Outlet;
 use crate::contract::{
-    LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, SendFlags, SendHeader, SendOperation,
+    LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, RemoteKey, SendFlags, SendHeader, SendOperation,
     SendRing, Sge, Status, WorkCompletion,
 };
 use crate::soft::{Faults, Recent, Work};
@@ -244,41 +244,38 @@ impl SendQueue {
         unsafe { backlog.held.push(work, pieces, plan) };
     }
 
-    // The commonest requests get copies of `run` of their own, in which all else folds away.
+    // The commonest requests get copies of `run` of their own, in which all else folds away. Their
+    // arguments are scalars, also for the slow way, so that none is put on the stack.
 
     #[inline(never)]
-    unsafe fn send_quickly<const INLINE: bool>(
-        &mut self,
-        id: u64,
-        flags: SendFlags,
-        address: u64,
-        length: u32,
-        key: LocalKey,
-    ) -> bool {
-        let header = SendHeader {
-            id,
-            flags: known(flags, INLINE),
-            operation: SendOperation::Send { imm: None },
-        };
+    unsafe fn stage_send<const QUICK: bool, const INLINE: bool>(&mut self, id: u64, flags: SendFlags, address: u64, length: u32, key: LocalKey) {
+        let header = SendHeader { id, flags: known(flags, INLINE), operation: SendOperation::Send { imm: None } };
+        let pieces = [Sge { address, length, key }];
         // SAFETY: the contract of `stage`.
-        unsafe { self.run::<true>(header, length, &[Sge { address, length, key }]) }
+        unsafe {
+            if !QUICK {
+                self.stage_any(header, length, &pieces);
+            } else if !self.run::<true>(header, length, &pieces) {
+                self.stage_send::<false, INLINE>(id, flags, address, length, key);
+            }
+        }
     }
 
+    /// `sizes` has the flags above the length, and `keys` the local key above the remote one.
     #[inline(never)]
-    unsafe fn write_quickly<const INLINE: bool>(
-        &mut self,
-        id: u64,
-        flags: SendFlags,
-        to: RemoteAddress,
-        piece: &Sge,
-    ) -> bool {
-        let header = SendHeader {
-            id,
-            flags: known(flags, INLINE),
-            operation: SendOperation::Write { to, imm: None },
-        };
+    unsafe fn stage_write<const QUICK: bool, const INLINE: bool>(&mut self, id: u64, from: u64, to: u64, sizes: u64, keys: u64) {
+        let (length, flags) = (sizes as u32, SendFlags::from_bits_retain((sizes >> 32) as u32));
+        let target = RemoteAddress { address: to, key: RemoteKey(keys as u32) };
+        let header = SendHeader { id, flags: known(flags, INLINE), operation: SendOperation::Write { to: target, imm: None } };
+        let pieces = [Sge { address: from, length, key: LocalKey((keys >> 32) as u32) }];
         // SAFETY: the contract of `stage`.
-        unsafe { self.run::<true>(header, piece.length, &[*piece]) }
+        unsafe {
+            if !QUICK {
+                self.stage_any(header, length, &pieces);
+            } else if !self.run::<true>(header, length, &pieces) {
+                self.stage_write::<false, INLINE>(id, from, to, sizes, keys);
+            }
+        }
     }
 
     #[inline(never)]
@@ -292,18 +289,15 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    unsafe fn stage_quickly<const INLINE: bool>(&mut self, header: SendHeader, piece: Sge) -> bool {
-        let SendHeader { id, flags, operation } = header;
+    unsafe fn stage_one<const INLINE: bool>(&mut self, header: SendHeader, piece: Sge) {
+        let (SendHeader { id, flags, operation }, Sge { address, length, key }) = (header, piece);
+        let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         // SAFETY: the contract of `stage`.
         unsafe {
             match operation {
-                SendOperation::Send { imm: None } => {
-                    self.send_quickly::<INLINE>(id, flags, piece.address, piece.length, piece.key)
-                }
-                SendOperation::Write { to, imm: None } => {
-                    self.write_quickly::<INLINE>(id, flags, to, &piece)
-                }
-                _ => false,
+                SendOperation::Send { imm: None } => self.stage_send::<true, INLINE>(id, flags, address, length, key),
+                SendOperation::Write { to, imm: None } => self.stage_write::<true, INLINE>(id, address, to.address, join(flags.bits(), length), join(key.0, to.key.0)),
+                _ => self.stage_any(header, length, &[piece]),
             }
         }
     }
@@ -369,16 +363,8 @@ impl SendRing for SendQueue {
         unsafe {
             match (pieces.next(), pieces.next()) {
                 (None, _) => self.stage_any(header, length, &[]),
-                (Some(piece), None) => {
-                    let done = if header.flags.contains(SendFlags::INLINE) {
-                        self.stage_quickly::<true>(header, piece)
-                    } else {
-                        self.stage_quickly::<false>(header, piece)
-                    };
-                    if !done {
-                        self.stage_any(header, length, &[piece]);
-                    }
-                }
+                (Some(piece), None) if header.flags.contains(SendFlags::INLINE) => self.stage_one::<true>(header, piece),
+                (Some(piece), None) => self.stage_one::<false>(header, piece),
                 (Some(first), Some(second)) => {
                     self.stage_list(header, length, [first, second].into_iter().chain(pieces))
                 }
