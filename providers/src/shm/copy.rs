@@ -75,10 +75,14 @@ pub(super) unsafe fn place(from: *const u8, to: *mut u8, length: usize) {
 pub(super) fn prefetch_to_write<T>(line: &T) {
     // SAFETY: a prefetch changes nothing, and processors without it skip it.
     #[cfg(target_arch = "x86_64")]
-    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly)) };
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly))
+    };
     // SAFETY: a prefetch changes nothing.
     #[cfg(target_arch = "aarch64")]
-    unsafe { std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly)) };
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly))
+    };
     let _ = line;
 }
 

@@ -223,7 +223,7 @@ impl Peer {
     pub(super) fn arrive<const QUICK: bool>(&mut self, arrival: Arrival, solicited: bool) {
         let index = self.next;
         self.block.cell(index).publish(index, arrival);
-prefetch_to_write(self.block.cell(index.wrapping_add(CELLS_AHEAD)));
+        prefetch_to_write(self.block.cell(index.wrapping_add(CELLS_AHEAD)));
         self.next = index.wrapping_add(1);
         if !self.block.watch.is_watched(self.fences::<QUICK>()) {
             self.bell.announce(self.member, solicited);

@@ -13,8 +13,8 @@ use super::qp::Qp;
 use super::requester::check_local;
 use crate::completions::Outlet;
 use crate::contract::{
-    LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, RemoteKey, SendFlags, SendHeader, SendOperation,
-    SendRing, Sge, Status, WorkCompletion,
+    LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, RemoteKey, SendFlags, SendHeader,
+    SendOperation, SendRing, Sge, Status, WorkCompletion,
 };
 use crate::soft::{Faults, Recent, Work};
 use std::cell::UnsafeCell;
@@ -248,8 +248,19 @@ impl SendQueue {
     // arguments are scalars, also for the slow way, so that none is put on the stack.
 
     #[inline(never)]
-    unsafe fn stage_send<const QUICK: bool, const INLINE: bool>(&mut self, id: u64, flags: SendFlags, address: u64, length: u32, key: LocalKey) {
-        let header = SendHeader { id, flags: known(flags, INLINE), operation: SendOperation::Send { imm: None } };
+    unsafe fn stage_send<const QUICK: bool, const INLINE: bool>(
+        &mut self,
+        id: u64,
+        flags: SendFlags,
+        address: u64,
+        length: u32,
+        key: LocalKey,
+    ) {
+        let header = SendHeader {
+            id,
+            flags: known(flags, INLINE),
+            operation: SendOperation::Send { imm: None },
+        };
         let pieces = [Sge { address, length, key }];
         // SAFETY: the contract of `stage`.
         unsafe {
@@ -263,10 +274,21 @@ impl SendQueue {
 
     /// `sizes` has the flags above the length, and `keys` the local key above the remote one.
     #[inline(never)]
-    unsafe fn stage_write<const QUICK: bool, const INLINE: bool>(&mut self, id: u64, from: u64, to: u64, sizes: u64, keys: u64) {
+    unsafe fn stage_write<const QUICK: bool, const INLINE: bool>(
+        &mut self,
+        id: u64,
+        from: u64,
+        to: u64,
+        sizes: u64,
+        keys: u64,
+    ) {
         let (length, flags) = (sizes as u32, SendFlags::from_bits_retain((sizes >> 32) as u32));
         let target = RemoteAddress { address: to, key: RemoteKey(keys as u32) };
-        let header = SendHeader { id, flags: known(flags, INLINE), operation: SendOperation::Write { to: target, imm: None } };
+        let header = SendHeader {
+            id,
+            flags: known(flags, INLINE),
+            operation: SendOperation::Write { to: target, imm: None },
+        };
         let pieces = [Sge { address: from, length, key: LocalKey((keys >> 32) as u32) }];
         // SAFETY: the contract of `stage`.
         unsafe {
@@ -295,8 +317,16 @@ impl SendQueue {
         // SAFETY: the contract of `stage`.
         unsafe {
             match operation {
-                SendOperation::Send { imm: None } => self.stage_send::<true, INLINE>(id, flags, address, length, key),
-                SendOperation::Write { to, imm: None } => self.stage_write::<true, INLINE>(id, address, to.address, join(flags.bits(), length), join(key.0, to.key.0)),
+                SendOperation::Send { imm: None } => {
+                    self.stage_send::<true, INLINE>(id, flags, address, length, key)
+                }
+                SendOperation::Write { to, imm: None } => self.stage_write::<true, INLINE>(
+                    id,
+                    address,
+                    to.address,
+                    join(flags.bits(), length),
+                    join(key.0, to.key.0),
+                ),
                 _ => self.stage_any(header, length, &[piece]),
             }
         }
@@ -363,7 +393,9 @@ impl SendRing for SendQueue {
         unsafe {
             match (pieces.next(), pieces.next()) {
                 (None, _) => self.stage_any(header, length, &[]),
-                (Some(piece), None) if header.flags.contains(SendFlags::INLINE) => self.stage_one::<true>(header, piece),
+                (Some(piece), None) if header.flags.contains(SendFlags::INLINE) => {
+                    self.stage_one::<true>(header, piece)
+                }
                 (Some(piece), None) => self.stage_one::<false>(header, piece),
                 (Some(first), Some(second)) => {
                     self.stage_list(header, length, [first, second].into_iter().chain(pieces))

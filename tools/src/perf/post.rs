@@ -5,7 +5,8 @@ use super::memory::{Layout, mark};
 use super::options::{Operation, Options, WORD};
 use anyhow::{Context, Result, ensure};
 use rdma_verbs::{
-    Completion, Inline, PostError, Region, RemoteRegion, Request, Segment, SendBatch,
+    Completion, Inline, PostError, Postable, QueuePair, Region, RemoteRegion, Request, Segment,
+    SendBatch,
 };
 
 // An enum cannot be a generic argument.
@@ -15,6 +16,24 @@ pub const READ: u8 = Operation::Read as u8;
 pub const ATOMIC: u8 = Operation::Atomic as u8;
 
 const NO_HANDLE: &str = "a request's memory did not come back";
+
+/// A queue pair, or a batch on one.
+trait Queue {
+    fn take<K>(&mut self, request: Request<K, impl Postable>, tag: u64) -> Result<(), PostError>;
+}
+
+macro_rules! queues {
+    ($($queue:ty),*) => {$(
+        impl Queue for $queue {
+            #[inline(always)]
+            fn take<K>(&mut self, request: Request<K, impl Postable>, tag: u64) -> Result<(), PostError> {
+                self.post(request, tag).map_err(|rejected| rejected.error)
+            }
+        }
+    )*};
+}
+
+queues!(QueuePair, SendBatch<'_>);
 
 /// All that requests are made from, prepared before the clock starts.
 pub struct Requests {
@@ -26,8 +45,8 @@ pub struct Requests {
     spare: Vec<Region>,
     /// A handle for each receive that is not posted.
     sinks: Vec<Region>,
-    /// The message in whole words, if it goes inline.
-    inline: Option<Vec<u8>>,
+    /// The message in whole words if it goes inline, and otherwise nothing.
+    inline: Vec<u8>,
     target: RemoteRegion,
     /// The part of `target` that the next request aims at.
     aim: RemoteRegion,
@@ -48,7 +67,7 @@ impl Requests {
             sinks: vec![memory.inbox.slice(..size)?; end.lanes.len() * end.depths.recv as usize],
             spare: vec![if segmented { local.clone() } else { local.slice(..size)? }; handles],
             local,
-            inline: is_inline.then(|| vec![1; size.next_multiple_of(WORD)]),
+            inline: vec![1; if is_inline { size.next_multiple_of(WORD) } else { 0 }],
             target,
             aim: target.slice(..target.len().min(size as u64))?,
             segments: vec![segment; if segmented { list } else { 0 }],
@@ -56,7 +75,7 @@ impl Requests {
     }
 
     pub fn is_inline(&self) -> bool {
-        self.inline.is_some()
+        !self.inline.is_empty()
     }
 
     /// Posts `count` requests with one doorbell. The lane has room for them.
@@ -67,14 +86,15 @@ impl Requests {
         count: u32,
     ) -> Result<()> {
         let tag = tag(lane, 1);
-        let mut batch = lane.qp.batch();
-        for ahead in 0..u64::from(count) {
-            if let Some(start) = self.layout.place(lane.index, lane.posted + ahead) {
-                self.move_to(start, lane.index, OP)?;
+        let (index, first) = (lane.index, lane.posted);
+        if count == 1 {
+            self.stage::<OP, INLINE>(&mut lane.qp, index, first, tag)?;
+        } else {
+            let mut batch = lane.qp.batch();
+            for message in first..first + u64::from(count) {
+                self.stage::<OP, INLINE>(&mut batch, index, message, tag)?;
             }
-            self.stage::<OP, INLINE>(&mut batch, tag)?;
         }
-        batch.submit();
         lane.count_posted(count);
         Ok(())
     }
@@ -82,25 +102,28 @@ impl Requests {
     #[inline(always)]
     fn stage<const OP: u8, const INLINE: bool>(
         &mut self,
-        batch: &mut SendBatch,
+        queue: &mut impl Queue,
+        lane: u32,
+        message: u64,
         tag: u64,
     ) -> Result<()> {
-        let posted: Result<(), PostError> = if INLINE {
-            let bytes = Inline(&self.inline.as_deref().unwrap_or_default()[..self.size]);
+        if let Some(start) = self.layout.place(lane, message) {
+            self.move_to(start, lane, OP)?;
+        }
+        let posted = if INLINE {
+            let bytes = Inline(&self.inline[..self.size]);
             match OP {
-                SEND => batch.post_send(bytes, tag),
-                _ => batch.post_write(bytes, self.aim, tag),
+                SEND => queue.take(Request::send(bytes), tag),
+                _ => queue.take(Request::write(bytes, self.aim), tag),
             }
-            .map_err(|rejected| rejected.error)
         } else {
             let handle = self.spare.pop().context(NO_HANDLE)?;
             match OP {
-                SEND => batch.post_send(handle, tag),
-                WRITE => batch.post_write(handle, self.aim, tag),
-                READ => batch.post_read(handle, self.aim, tag),
-                _ => batch.post(Request::fetch_add(handle, self.aim, 1), tag),
+                SEND => queue.take(Request::send(handle), tag),
+                WRITE => queue.take(Request::write(handle, self.aim), tag),
+                READ => queue.take(Request::read(handle, self.aim), tag),
+                _ => queue.take(Request::fetch_add(handle, self.aim, 1), tag),
             }
-            .map_err(|rejected| rejected.error)
         };
         Ok(posted?)
     }
@@ -126,8 +149,8 @@ impl Requests {
     /// Points the next request at its own place.
     #[cold]
     fn move_to(&mut self, start: usize, lane: u32, operation: u8) -> Result<()> {
-        if let Some(bytes) = &mut self.inline {
-            self.local.read(start, bytes)?;
+        if self.is_inline() {
+            self.local.read(start, &mut self.inline)?;
         } else {
             self.spare.last_mut().context(NO_HANDLE)?.select(start..start + self.size)?;
         }
@@ -146,7 +169,7 @@ impl Requests {
         // A whole word, as the copy that follows would stall on a narrower store.
         let word = [mark(message); WORD];
         if INLINE {
-            if let Some(last) = self.inline.as_mut().and_then(|bytes| bytes.last_chunk_mut()) {
+            if let Some(last) = self.inline.last_chunk_mut() {
                 *last = word;
             }
         } else if self.layout.slots.is_none() {

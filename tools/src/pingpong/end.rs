@@ -137,7 +137,7 @@ impl End {
         }
         if self.inline {
             let message = self.outgoing.insert(message);
-            self.qp.post_send(Inline(message), 0).map_err(|rejected| rejected.error)?;
+            self.qp.post_send(Inline(message), 0)?;
         } else {
             self.qp.post_send(message, 0)?;
         }

@@ -10,7 +10,8 @@ use crate::limits::invalid;
 use crate::raw::{MemoryRegion, Sge};
 use crate::{Access, Error, ErrorKind, ProtectionDomain, Result};
 
-use std::ops::RangeBounds;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, RangeBounds};
 use std::sync::Arc;
 
 struct Backing {
@@ -34,10 +35,45 @@ impl Drop for Registration {
     }
 }
 
+/// An `Arc` whose drop is a call by value. An `Arc`'s own drop takes its address, which keeps every
+/// handle on the stack, where moving it stalls on the words that were just stored.
+#[derive(Clone)]
+struct Share(ManuallyDrop<Arc<Registration>>);
+
+impl Share {
+    fn new(registration: Arc<Registration>) -> Self {
+        Self(ManuallyDrop::new(registration))
+    }
+
+    fn into_inner(self) -> Arc<Registration> {
+        // SAFETY: `self` is not dropped, so this is the only owner.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
+    }
+}
+
+impl Deref for Share {
+    type Target = Registration;
+
+    #[inline(always)]
+    fn deref(&self) -> &Registration {
+        &self.0
+    }
+}
+
+impl Drop for Share {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(_: Arc<Registration>) {}
+        // SAFETY: this is the last use.
+        release(unsafe { ManuallyDrop::take(&mut self.0) });
+    }
+}
+
 /// A range of a registration. It keeps the whole mapping registered.
 #[derive(Clone)]
 pub(super) struct View {
-    registration: Arc<Registration>,
+    registration: Share,
     start: *mut u8,
     length: usize,
 }
@@ -60,7 +96,7 @@ impl View {
         match register_mapping(pd, &mapping, access) {
             Ok(region) => {
                 let backing = Arc::new(Backing { mapping, writable });
-                Ok(Self { registration: Registration::new(region, backing), start, length })
+                Ok(Self { registration: Registration::share(region, backing), start, length })
             }
             Err(error) => Err((error, mapping)),
         }
@@ -71,7 +107,7 @@ impl View {
         let backing = self.registration.backing.clone();
         let region = register_mapping(pd, &backing.mapping, access)?;
         Ok(Self {
-            registration: Registration::new(region, backing),
+            registration: Registration::share(region, backing),
             start: self.start,
             length: self.length,
         })
@@ -89,10 +125,10 @@ impl View {
         }
         let Self { registration, start, length } = self;
         // Only a handle can make another, so both counts stay at 1 once ours is the last.
-        let registration = match Arc::try_unwrap(registration) {
+        let registration = match Arc::try_unwrap(registration.into_inner()) {
             Ok(last) if Arc::strong_count(&last.backing) == 1 => last,
             other => {
-                let registration = other.map_or_else(|shared| shared, Arc::new);
+                let registration = Share::new(other.map_or_else(|shared| shared, Arc::new));
                 return Err((
                     refusal(ErrorKind::InvalidState, in_use),
                     Some(Self { registration, start, length }),
@@ -124,7 +160,7 @@ impl View {
     }
 
     /// The same registration at another range, given from the start of the whole mapping.
-    #[inline]
+    #[inline(always)]
     pub(super) fn select(&mut self, range: impl RangeBounds<usize>) -> Result<(), OutOfRange> {
         let mapping = &self.registration.backing.mapping;
         let range = checked_range(range, mapping.len())?;
@@ -178,14 +214,14 @@ impl View {
 }
 
 impl Registration {
-    fn new(region: MemoryRegion, backing: Arc<Backing>) -> Arc<Self> {
+    fn share(region: MemoryRegion, backing: Arc<Backing>) -> Share {
         let whole = Span {
             address: region.address(),
             length: region.length(),
             key: region.local_key(),
             domain: region.pd().id(),
         };
-        Arc::new(Self { region: Some(region), whole, backing })
+        Share::new(Arc::new(Self { region: Some(region), whole, backing }))
     }
 }
 
@@ -213,7 +249,7 @@ macro_rules! shared_methods {
 
         /// Points this handle at any range of the whole mapping. Unlike `slice`, it costs nothing,
         /// so a handle that a completion gives back can serve the next request.
-        #[inline]
+        #[inline(always)]
         pub fn select(
             &mut self,
             range: impl std::ops::RangeBounds<usize>,
