@@ -7,23 +7,28 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 /// When a wait ends, if ever.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline(Option<Instant>);
+pub(crate) struct Deadline {
+    end: Option<Instant>,
+    /// The whole timeout, until the first sleep has used it. That spares it a reading of the clock.
+    unspent: Option<Duration>,
+}
 
 impl Deadline {
     pub(crate) fn after(timeout: Option<Duration>) -> Self {
-        Self(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
+        let end = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Self { end, unspent: end.and(timeout) }
     }
 
     /// Sleeps until a descriptor is readable, and says which are. `None` means that time ran out.
     pub(crate) fn until_readable<const N: usize>(
-        self,
+        &mut self,
         verb: &'static str,
         descriptors: [BorrowedFd<'_>; N],
     ) -> Result<Option<[bool; N]>> {
         let mut watched = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         loop {
-            let left = self.0.map(|end| end.saturating_duration_since(Instant::now()).into());
+            let left = || self.end.map(|end| end.saturating_duration_since(Instant::now()));
+            let left = self.unspent.take().or_else(left).map(Into::into);
             match ppoll(&mut watched, left, None) {
                 Ok(0) => return Ok(None),
                 Ok(_) => return Ok(Some(watched.map(|fd| fd.any().unwrap_or(true)))),

@@ -124,8 +124,9 @@ impl RecvQueue {
     }
 
     /// Stages a receive whose later pieces are in its descriptor already.
-    #[inline(always)]
-    fn stage_first(&mut self, id: u64, first: Sge, pieces: usize) {
+    #[inline(never)]
+    fn stage_first(&mut self, id: u64, address: u64, length: u32, key: LocalKey, pieces: usize) {
+        let first = Sge { address, length, key };
         let reach = Sge { length: first.length.min(CELL_BYTES), ..first };
         let valid = self.recent.covers(self.qp.keys(), Rights::LOCAL_WRITE, reach)
             || self.look_up(reach.address, reach.length, reach.key);
@@ -172,7 +173,7 @@ impl RecvRing for RecvQueue {
                 count += 1;
             }
         }
-        self.stage_first(id, first, count);
+        self.stage_first(id, first.address, first.length, first.key, count);
     }
 
     #[inline(always)]

@@ -33,6 +33,9 @@ pub struct CompletionQueue {
     closing: Vec<Leftovers>,
     /// An event was asked for and has not been taken yet.
     armed: bool,
+    /// Whether the channel and the alarm were readable. They are cleared before the next sleep and
+    /// not on waking, so that the program answers a system call sooner.
+    rung: [bool; 2],
     reactor_fd: OnceLock<Epoll>,
     channel: CompletionChannel,
     handle: CompletionQueueHandle,
@@ -59,6 +62,7 @@ impl CompletionQueue {
             raw,
             closing: Vec::new(),
             armed: false,
+            rung: [false; 2],
             reactor_fd: OnceLock::new(),
             channel,
             handle,
@@ -108,7 +112,7 @@ impl CompletionQueue {
     /// completions to poll first.
     pub fn arm(&mut self) -> Result<bool> {
         self.raw.gate.check_process("arm")?;
-        self.clear_events([true; 2])?;
+        self.rung = [true; 2];
         self.request_event()?;
         Ok(!self.is_ready())
     }
@@ -123,7 +127,7 @@ impl CompletionQueue {
             return Ok(());
         }
         self.raw.gate.check_process("wait")?;
-        let deadline = Deadline::after(timeout);
+        let mut deadline = Deadline::after(timeout);
         loop {
             self.request_event()?;
             // What arrived before the queue was armed raises no event.
@@ -134,7 +138,7 @@ impl CompletionQueue {
             let Some(readable) = deadline.until_readable("wait", descriptors)? else {
                 return Ok(());
             };
-            self.clear_events(readable)?;
+            self.rung = readable;
             if self.is_ready() {
                 return Ok(());
             }
@@ -142,21 +146,18 @@ impl CompletionQueue {
     }
 
     fn request_event(&mut self) -> Result<()> {
-        self.handle.ledger.alarm()?;
+        let alarm = self.handle.ledger.alarm()?;
+        let [channel_rung, alarm_rung] = std::mem::take(&mut self.rung);
+        if alarm_rung {
+            // It fails only when it has not rung.
+            let _ = alarm.read();
+        }
+        if channel_rung && self.channel.try_event()?.is_some() {
+            self.armed = false;
+        }
         if !self.armed {
             self.raw.arm()?;
             self.armed = true;
-        }
-        Ok(())
-    }
-
-    fn clear_events(&mut self, [channel, alarm]: [bool; 2]) -> Result<()> {
-        if channel && self.armed && self.channel.try_event()?.is_some() {
-            self.armed = false;
-        }
-        if alarm {
-            // It fails only when it has not rung.
-            let _ = self.handle.ledger.alarm()?.read();
         }
         Ok(())
     }

@@ -43,7 +43,7 @@ impl CompletionChannel {
     #[doc(alias = "ibv_get_cq_event", alias = "ibv_ack_cq_events")]
     pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<u64>> {
         self.0.gate.check_process("get_cq_event")?;
-        let deadline = Deadline::after(timeout.into());
+        let mut deadline = Deadline::after(timeout.into());
         while deadline.until_readable("get_cq_event", [self.as_fd()])?.is_some() {
             if let Some(token) = self.try_event()? {
                 return Ok(Some(token));

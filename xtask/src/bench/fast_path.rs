@@ -47,6 +47,9 @@ pub struct Options {
     /// Time so briefly that it only shows that the benches work
     #[arg(short, long, conflicts_with = "counts_only")]
     quick: bool,
+    /// Time the pingpongs, but not the single operations
+    #[arg(short, long, conflicts_with = "counts_only")]
+    skip_criterion: bool,
 }
 
 /// What one case costs each of [`LEVELS`] and each build of the peer.
@@ -70,10 +73,13 @@ pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
     script.code("set -e; echo Counting instructions");
     script.line("", [bench.as_os_str(), "count".as_ref()]);
     let pingpongs = (!options.counts_only).then(|| Pingpongs::new(&work, options.quick));
-    if let Some(pingpongs) = &pingpongs {
+    let with_criterion = !options.counts_only && !options.skip_criterion;
+    if with_criterion {
         let settings = if options.quick { QUICK_CRITERION } else { CRITERION };
         let arguments = "--bench --noplot --nresamples 2000".split(' ').chain(settings.split(' '));
         script.line("", [bench.as_os_str()].into_iter().chain(arguments.map(OsStr::new)));
+    }
+    if let Some(pingpongs) = &pingpongs {
         pingpongs.add_to(&mut script, folders)?;
     }
     let guest = Guest::new(options.kernel).time_limit(TIME_LIMIT);
@@ -82,9 +88,11 @@ pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
     ensure!(end == End::Exited(0), "{end}");
 
     let counts: Vec<Costs> = read_json(&work.join("counts.json"))?;
-    if let Some(pingpongs) = &pingpongs {
+    if with_criterion {
         let times: Result<Vec<_>> = counts.iter().map(|case| median_times(&work, case)).collect();
         compare(&times?, "ns", &[])?.publish(&results, "fast-path-times")?;
+    }
+    if let Some(pingpongs) = &pingpongs {
         pingpongs.report()?.publish(&results, "pingpong")?;
     }
     let report = compare(&counts, "instructions", &TARGETS)?;
