@@ -4,11 +4,7 @@ use rdma_verbs::{
     CommandPath, Context, Device, ErrorKind, OpenOptions, PostError, Provider, Status,
 };
 use rdma_verbs_tests::*;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
-use std::env;
+use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
@@ -21,14 +17,6 @@ pub fn add(suite: &mut Suite) {
         ioctl_survives_a_change_of_user.only(Provider::Rxe).in_guest(),
         write_explains_a_change_of_user.only(Provider::Rxe).in_guest(),
     );
-}
-
-/// From now on, `call` ends in `action` when it matches a rule, or always if there is none.
-fn filter(call: i64, rules: Vec<SeccompRule>, action: SeccompAction) -> Result<()> {
-    let architecture = env::consts::ARCH.try_into()?;
-    let filter =
-        SeccompFilter::new([(call, rules)].into(), SeccompAction::Allow, action, architecture)?;
-    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
 /// From now on, `call` fails with `errno` when its argument at `index` is `value`.

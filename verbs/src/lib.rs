@@ -86,3 +86,7 @@ pub use rdma_verbs_providers::contract::{
 pub use refusal::{PostError, Rejected};
 
 use rdma_verbs_providers::contract;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -58,9 +58,12 @@ pub(super) struct Link {
     this: Weak<Self>,
 }
 
+#[derive(Clone, Copy, Default)]
 struct Contact {
-    knocked: Instant,
-    heard: Instant,
+    /// When the oldest knock that is unanswered was sent.
+    asked: Option<Instant>,
+    /// When the last answered one was. The peer has run since then.
+    confirmed: Option<Instant>,
 }
 
 impl Link {
@@ -73,7 +76,7 @@ impl Link {
         is_local: bool,
     ) -> io::Result<Arc<Self>> {
         let device = map_shared(&arena, description.device_offset)?;
-        let now = Instant::now();
+
         let link = Arc::new_cyclic(|this| Self {
             standing: AtomicU32::new(STALE),
             device,
@@ -85,7 +88,7 @@ impl Link {
             pidfd: pid
                 .filter(|_| !is_local)
                 .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()),
-            contact: Mutex::new(Contact { knocked: now, heard: now }),
+            contact: Mutex::default(),
             windows: Mutex::default(),
             bells: Mutex::default(),
             agent: agent.clone(),
@@ -132,9 +135,7 @@ impl Link {
     /// `false` if the socket is full.
     pub(super) fn knock(&self, qp_number: u32) -> bool {
         let mut contact = lock(&self.contact);
-        if contact.heard >= contact.knocked {
-            contact.knocked = Instant::now();
-        }
+        contact.asked.get_or_insert_with(Instant::now);
         match message::send(&self.socket, &Request::new(KNOCK, qp_number), &[]) {
             Ok(()) => true,
             Err(Errno::PIPE | Errno::CONNRESET) => {
@@ -147,18 +148,19 @@ impl Link {
 
     /// Whether the peer's agent has answered since `moment`. If not, it is asked to.
     pub(super) fn confirm_alive(&self, moment: Instant) -> bool {
-        let Contact { knocked, heard } = *lock(&self.contact);
-        if heard < moment && heard >= knocked {
+        let Contact { asked, confirmed } = *lock(&self.contact);
+        let is_confirmed = confirmed >= Some(moment);
+        if !is_confirmed && asked.is_none() {
             self.knock(0);
         }
-        heard >= moment
+        is_confirmed
     }
 
     /// Run by the agent when the lease is over.
     pub(super) fn end_lease(&self) {
         self.listen();
         let contact = lock(&self.contact);
-        let unanswered = contact.heard < contact.knocked && contact.knocked.elapsed() >= LEASE;
+        let unanswered = contact.asked.is_some_and(|asked| asked.elapsed() >= LEASE);
         let standing = if unanswered { SILENT } else { STALE };
         let _ =
             self.standing.compare_exchange(FRESH, standing, Ordering::Relaxed, Ordering::Relaxed);
@@ -169,7 +171,8 @@ impl Link {
         loop {
             match message::receive::<Request>(&self.socket, RecvFlags::DONTWAIT) {
                 Ok(_) => {
-                    lock(&self.contact).heard = Instant::now();
+                    let mut contact = lock(&self.contact);
+                    contact.confirmed = contact.asked.take().or(contact.confirmed);
                     let _ = self.standing.compare_exchange(
                         SILENT,
                         STALE,
