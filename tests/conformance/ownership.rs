@@ -5,6 +5,8 @@ use rdma_verbs::{Device, QueuePair, Status};
 use rdma_verbs_tests::*;
 use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe};
+use std::thread;
+use std::time::Instant;
 use std::{hint, mem};
 
 pub fn add(suite: &mut Suite) {
@@ -158,10 +160,14 @@ fn one_queue_serves_connections_for_ever(device: &Device) -> Result<()> {
             after_the_first = Some(Resources::now()?);
         }
     }
-    // On shm0 a thread closes the far end of a connection's socket, a moment after the near end.
-    let (before, now) = (after_the_first.expect("a round was run"), Resources::now()?);
-    assert!(now.descriptors <= before.descriptors + 4, "{now:?} after {before:?}");
-    assert_eq!(Resources { descriptors: before.descriptors, ..now }, before);
+    // On shm0 a thread lets go of a connection's socket and mapping, a moment after the close.
+    let (before, start) = (after_the_first.expect("a round was run"), Instant::now());
+    while let now = Resources::now()?
+        && !now.is_within(&before)
+    {
+        assert!(start.elapsed() < PATIENCE, "{now:?} after {before:?}");
+        thread::sleep(QUIET);
+    }
     Ok(())
 }
 

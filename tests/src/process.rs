@@ -28,6 +28,14 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// Whether none of them is more than in `other`.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.descriptors <= other.descriptors
+            && self.mappings <= other.mappings
+            && self.mapped_bytes <= other.mapped_bytes
+            && self.pinned_kib <= other.pinned_kib
+    }
+
     /// Counts them.
     pub fn now() -> Result<Self> {
         static WARM_UP: Once = Once::new();
