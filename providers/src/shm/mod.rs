@@ -2,7 +2,7 @@
 //!
 //! The thread that posts a request carries it out, straight in the peer's memory. What cannot be
 //! done at once waits in a backlog, which polls and a background agent retry. `docs/shm.md` has the
-//! design, and [`protocol`] the lock-free parts.
+//! design, and `protocol` the lock-free parts.
 
 mod address;
 mod agent;

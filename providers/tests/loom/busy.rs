@@ -116,3 +116,15 @@ fn a_mark_without_either_fence_or_its_release_is_caught() {
         refute(weakness, DATA_RACE, edits_race_a_poller);
     }
 }
+
+#[test]
+fn each_visit_has_a_name_of_its_own() {
+    check(None, || {
+        let mark = Mark::default();
+        let [first, second] = [(); 2].map(|()| {
+            let _busy = mark.enter(Fences);
+            mark.visit()
+        });
+        assert!(first != 0 && second != 0 && first != second);
+    });
+}
