@@ -132,18 +132,18 @@ impl Link {
     }
 
     /// Asks the peer's agent for an answer, and to serve a queue pair's mailbox first. It returns
-    /// `false` if the socket is full.
+    /// `false` if the knock could not be sent.
     pub(super) fn knock(&self, qp_number: u32) -> bool {
         let mut contact = lock(&self.contact);
-        contact.asked.get_or_insert_with(Instant::now);
-        match message::send(&self.socket, &Request::new(KNOCK, qp_number), &[]) {
-            Ok(()) => true,
-            Err(Errno::PIPE | Errno::CONNRESET) => {
-                self.standing.store(GONE, Ordering::Relaxed);
-                false
-            }
-            Err(_) => false,
+        let (now, sent) =
+            (Instant::now(), message::send(&self.socket, &Request::new(KNOCK, qp_number), &[]));
+        match sent {
+            // A full socket holds earlier knocks, whose answers serve as well.
+            Ok(()) | Err(Errno::AGAIN) => _ = contact.asked.get_or_insert(now),
+            Err(Errno::PIPE | Errno::CONNRESET) => self.standing.store(GONE, Ordering::Relaxed),
+            Err(_) => {}
         }
+        sent.is_ok()
     }
 
     /// Whether the peer's agent has answered since `moment`. If not, it is asked to.

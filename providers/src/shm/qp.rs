@@ -184,6 +184,7 @@ impl Qp {
             self.block.first_receive.store(self.recv.discard(), Ordering::Relaxed);
             let epoch = self.block.door().epoch().wrapping_add(1);
             self.block.mark(epoch).clear();
+            self.stuck_visit.store(0, Ordering::Relaxed);
             self.block.change_door(|_| Some(Door::reset(epoch)));
         });
         lock(&self.link).take();

@@ -107,22 +107,23 @@ impl KeyEntry {
     #[inline(always)]
     fn glance(&self, key: u32, domain: u32) -> Option<Grant> {
         let serial = self.serial.load(Ordering::Acquire);
-        (serial as u32 == key & !REMOTE && self.domain.load(Ordering::Relaxed) == domain).then(
-            || Grant {
+        (serial != 0
+            && serial as u32 == key & !REMOTE
+            && self.domain.load(Ordering::Relaxed) == domain)
+            .then(|| Grant {
                 serial,
                 start: self.start.load(Ordering::Relaxed),
                 length: self.length.load(Ordering::Relaxed),
                 place: self.place.load(Ordering::Relaxed),
                 rights: Rights::through(key, self.access.load(Ordering::Relaxed)),
-            },
-        )
+            })
     }
 
     /// Like [`Self::glance`], for a peer that keeps the answer: it is whole, and its use is noted.
     pub(crate) fn lend(&self, key: u32, domain: u32) -> Option<Grant> {
         let grant = self.glance(key, domain)?;
         self.note_use(Use::Peer);
-        (grant.serial != 0 && self.is(grant.serial)).then_some(grant)
+        self.is(grant.serial).then_some(grant)
     }
 }
 
