@@ -38,7 +38,10 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: the caller vouches for the ranges, and each length suits its word.
     unsafe {
         match length {
-            8..=16 => copy_both_ends::<u64>(from, to, length),
+            8 => to
+                .cast::<Unaligned<u64>>()
+                .write_volatile(from.cast::<Unaligned<u64>>().read_volatile()),
+            9..=16 => copy_both_ends::<u64>(from, to, length),
             17..=32 => copy_both_ends::<u128>(from, to, length),
             _ => copy_shared(from, to, length),
         }

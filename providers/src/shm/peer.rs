@@ -26,7 +26,7 @@ const CREDIT_LOOKS: u32 = 8;
 const CREDIT_PAUSES: u32 = 16;
 
 /// How far ahead a sender claims the cache lines of cells.
-const CELLS_AHEAD: u32 = 16;
+const CELLS_AHEAD: u32 = 40;
 
 /// Why a request did not finish. It can be run again, and goes on from where it stopped.
 #[derive(Clone, Copy, Debug)]

@@ -12,11 +12,10 @@ pub(super) const CELL_WORDS: usize = 6;
 #[repr(C, align(64))]
 pub(super) struct Cell {
     pub(super) payload: [AtomicU64; CELL_WORDS],
-    length: AtomicU32,
-    imm: AtomicU32,
-    kind: AtomicU32,
-    /// One more than the receive's index, so that no earlier lap matches.
-    stamp: AtomicU32,
+    /// The immediate data above the length.
+    detail: AtomicU64,
+    /// The kind, above one more than the receive's index, so that no earlier lap matches.
+    stamp: AtomicU64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,18 +29,21 @@ impl Cell {
     /// Releases the payload, wherever it was put, to the poller.
     #[inline(always)]
     pub(super) fn publish(&self, index: u32, arrival: Arrival) {
-        self.length.store(arrival.length, Ordering::Relaxed);
-        self.imm.store(arrival.imm, Ordering::Relaxed);
-        self.kind.store(arrival.kind, Ordering::Relaxed);
-        self.stamp.store(index.wrapping_add(1), Ordering::Release);
+        let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        self.detail.store(join(arrival.imm, arrival.length), Ordering::Relaxed);
+        self.stamp.store(join(arrival.kind, index.wrapping_add(1)), Ordering::Release);
     }
 
     #[inline(always)]
     pub(super) fn arrival(&self, index: u32) -> Option<Arrival> {
-        (self.stamp.load(Ordering::Acquire) == index.wrapping_add(1)).then(|| Arrival {
-            length: self.length.load(Ordering::Relaxed),
-            imm: self.imm.load(Ordering::Relaxed),
-            kind: self.kind.load(Ordering::Relaxed),
+        let stamp = self.stamp.load(Ordering::Acquire);
+        (stamp as u32 == index.wrapping_add(1)).then(|| {
+            let detail = self.detail.load(Ordering::Relaxed);
+            Arrival {
+                length: detail as u32,
+                imm: (detail >> 32) as u32,
+                kind: (stamp >> 32) as u32,
+            }
         })
     }
 }

@@ -21,13 +21,15 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+const OPCODE_SHIFT: u32 = 24;
+const STATUS_BITS: u32 = (1 << OPCODE_SHIFT) - 1;
+
 /// A send request's completion, on its way to the poller.
 #[derive(Default)]
 struct Done {
     id: AtomicU64,
     sequence: AtomicU64,
-    status: AtomicU32,
-    /// The opcode above the length.
+    /// The opcode in the top byte, the status below it, and the length in the low half.
     detail: AtomicU64,
 }
 
@@ -91,9 +93,8 @@ impl SendSide {
         let done = entry(&self.done, index);
         done.id.store(work.header.id, Ordering::Relaxed);
         done.sequence.store(work.sequence, Ordering::Relaxed);
-        done.status.store(status.0, Ordering::Relaxed);
-        done.detail
-            .store(u64::from(work.opcode().0) << 32 | u64::from(work.length), Ordering::Relaxed);
+        let kind = u32::from(work.opcode().0) << OPCODE_SHIFT | status.0 & STATUS_BITS;
+        done.detail.store(u64::from(kind) << 32 | u64::from(work.length), Ordering::Relaxed);
         requester.completed = index.wrapping_add(1);
     }
 
@@ -129,8 +130,8 @@ impl SendSide {
             let detail = done.detail.load(Ordering::Relaxed);
             Some(WorkCompletion {
                 id: done.id.load(Ordering::Relaxed),
-                status: Status(done.status.load(Ordering::Relaxed)),
-                opcode: Opcode((detail >> 32) as u8),
+                status: Status((detail >> 32) as u32 & STATUS_BITS),
+                opcode: Opcode((detail >> (32 + OPCODE_SHIFT)) as u8),
                 byte_len: detail as u32,
                 qp_number,
                 ..WorkCompletion::default()
