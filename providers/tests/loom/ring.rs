@@ -136,7 +136,16 @@ fn a_cell_is_reused_only_after_the_poller_has_read_it() {
 
 #[test]
 fn a_relaxed_stamp_is_caught() {
-    refute(Weakness::NarrowRelease, DATA_RACE, one_thread_posts_and_polls);
+    // The receive is posted before the sender starts, so that only the stamp orders anything.
+    let model = || {
+        let ring = Ring::new(1);
+        ring.post(FIRST);
+        let sender = spawn(&ring, |ring| ring.send(1));
+        ring.take(FIRST);
+        sender.join().unwrap();
+    };
+    check(None, model);
+    refute(Weakness::WideRelease, DATA_RACE, model);
 }
 
 #[test]

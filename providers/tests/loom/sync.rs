@@ -11,9 +11,9 @@ pub enum Weakness {
     HeavyFence,
     /// The fences of arming and tripping.
     FullFence,
-    /// The release of 32-bit stores: a cell's stamp, and a mark.
+    /// The release of 32-bit stores: a mark.
     NarrowRelease,
-    /// The release of 64-bit stores: the credit.
+    /// The release of 64-bit stores: the credit, and a cell's stamp.
     WideRelease,
 }
 
