@@ -4,7 +4,7 @@
 //! provider it has once, and not for each completion.
 #![allow(unsafe_code)]
 
-use crate::contract::{Opcode, Status, WorkCompletion};
+use crate::contract::{Opcode, Origin, RemoteKey, Status, WorkCompletion};
 use crate::ring::Ring;
 use crate::shm;
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
@@ -91,6 +91,15 @@ impl CompletionRing {
             has_imm: entry.wc_flags & wc_flags::WITH_IMM != 0,
             qp_number: entry.qp_num,
             vendor_error: entry.vendor_err,
+            invalidated: (entry.wc_flags & wc_flags::WITH_INV != 0).then_some(RemoteKey(entry.ex)),
+            origin: Origin {
+                qp_number: entry.src_qp,
+                lid: entry.slid,
+                pkey_index: entry.pkey_index,
+                service_level: entry.sl,
+                path_bits: entry.dlid_path_bits,
+                has_header: entry.wc_flags & wc_flags::GRH != 0,
+            },
         })
     }
 

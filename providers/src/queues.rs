@@ -2,6 +2,9 @@
 //!
 //! Each has a plain tag, which is cheaper to test than one folded into a field.
 
+#![allow(unsafe_code)]
+
+use crate::contract::{RecvRing, SendHeader, SendRing, Sge};
 use crate::{rxe, shm};
 
 /// Runs `$body` on whichever provider's ring an enum of this module holds.
@@ -17,6 +20,10 @@ macro_rules! with_ring {
                 ::std::hint::cold_path();
                 $body
             }
+            $any::Boxed($ring) => {
+                ::std::hint::cold_path();
+                $body
+            }
         }
     };
 }
@@ -28,6 +35,8 @@ pub enum AnySendRing {
     Rxe(rxe::SendQueue),
     /// Shared memory.
     Shm(shm::SendQueue),
+    /// A queue that is not worth its code in every caller.
+    Boxed(Box<dyn DynSendRing>),
 }
 
 /// Any provider's receive queue.
@@ -37,4 +46,70 @@ pub enum AnyRecvRing {
     Rxe(rxe::RecvQueue),
     /// Shared memory.
     Shm(shm::RecvQueue),
+    /// A queue that is not worth its code in every caller.
+    Boxed(Box<dyn DynRecvRing>),
 }
+
+/// Declares the form of a ring trait that can be a trait object, and joins the two both ways.
+macro_rules! boxed {
+    ($boxed:ident: $ring:ident($head:ty)) => {
+        #[doc = concat!("A [`", stringify!($ring), "`] behind a pointer.")]
+        #[allow(missing_docs, clippy::missing_safety_doc)]
+        pub trait $boxed: std::any::Any + Send + Sync {
+            fn dyn_has_room(&mut self) -> bool;
+            unsafe fn dyn_stage(
+                &mut self,
+                head: $head,
+                length: u32,
+                pieces: &mut dyn Iterator<Item = Sge>,
+            );
+            fn dyn_submit(&mut self) -> Result<(), i32>;
+        }
+
+        impl<T: $ring + Send + Sync + 'static> $boxed for T {
+            fn dyn_has_room(&mut self) -> bool {
+                self.has_room()
+            }
+
+            unsafe fn dyn_stage(
+                &mut self,
+                head: $head,
+                length: u32,
+                pieces: &mut dyn Iterator<Item = Sge>,
+            ) {
+                // SAFETY: the contract is that of `stage`.
+                unsafe { self.stage(head, length, pieces) }
+            }
+
+            fn dyn_submit(&mut self) -> Result<(), i32> {
+                self.submit()
+            }
+        }
+
+        impl $ring for Box<dyn $boxed> {
+            #[inline(always)]
+            fn has_room(&mut self) -> bool {
+                (**self).dyn_has_room()
+            }
+
+            #[inline(always)]
+            unsafe fn stage(
+                &mut self,
+                head: $head,
+                length: u32,
+                mut pieces: impl Iterator<Item = Sge>,
+            ) {
+                // SAFETY: the caller's contract is passed on unchanged.
+                unsafe { (**self).dyn_stage(head, length, &mut pieces) }
+            }
+
+            #[inline(always)]
+            fn submit(&mut self) -> Result<(), i32> {
+                (**self).dyn_submit()
+            }
+        }
+    };
+}
+
+boxed!(DynSendRing: SendRing(SendHeader));
+boxed!(DynRecvRing: RecvRing(u64));

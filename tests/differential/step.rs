@@ -36,7 +36,7 @@ impl Zone {
 
     pub fn access(self) -> Access {
         match self {
-            Self::Open | Self::Stranger => Access::all(),
+            Self::Open | Self::Stranger => Access::REMOTE_ALL | Access::LOCAL_WRITE,
             Self::Inbox => Access::LOCAL_WRITE,
             Self::ReadOnly => Access::REMOTE_READ,
             Self::Writable => Access::LOCAL_WRITE | Access::REMOTE_WRITE,

@@ -1,3 +1,4 @@
+use super::RemoteKey;
 use super::open_enum::open_enum;
 use std::fmt;
 
@@ -84,6 +85,14 @@ open_enum! {
         COMPARE_SWAP = 3,
         /// A fetch-and-add.
         FETCH_ADD = 4,
+        /// The binding of a memory window.
+        BIND = 5,
+        /// The invalidation of a local key.
+        INVALIDATE = 6,
+        /// A flush of earlier writes.
+        FLUSH = 8,
+        /// An atomic write.
+        ATOMIC_WRITE = 9,
         /// A receive.
         RECV = 128,
         /// A receive that the peer's write with immediate data used up. Its memory is untouched.
@@ -111,4 +120,27 @@ pub struct WorkCompletion {
     pub qp_number: u32,
     /// The device's own code for a failure.
     pub vendor_error: u32,
+    /// The key that the peer's send invalidated.
+    pub invalidated: Option<RemoteKey>,
+    /// Where a datagram came from. It means nothing for other receives.
+    pub origin: Origin,
+}
+
+/// What a completion says of the sender of a datagram. The rest is in the datagram's header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// The sender's queue pair.
+    #[doc(alias = "src_qp")]
+    pub qp_number: u32,
+    /// The sender's LID, on InfiniBand.
+    #[doc(alias = "slid")]
+    pub lid: u16,
+    /// The slot of the partition key.
+    pub pkey_index: u16,
+    /// The service level.
+    pub service_level: u8,
+    /// The low bits of the LID that it was sent to.
+    pub path_bits: u8,
+    /// Whether the first 40 bytes of the receive hold a route header. They are set aside either way.
+    pub has_header: bool,
 }

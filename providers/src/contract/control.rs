@@ -1,14 +1,18 @@
 //! The control path. Dropping an object destroys it, except in a forked child.
+//!
+//! A verb that needs one of the [`Features`] is called only on a device that has it.
+
 #![allow(unsafe_code)]
 
 use super::{
-    Access, Capabilities, DeviceAttributes, DeviceInfo, Error, ErrorKind, Gid, GidEntry, LocalKey,
-    Mapping, OpenOptions, PortAttributes, QpAttributes, QueueLimits, RemoteKey, Result,
+    Access, AddressVector, Capabilities, DeviceAttributes, DeviceEvent, DeviceInfo, Error,
+    ErrorKind, Features, Gid, GidEntry, LocalKey, Mapping, OpenOptions, PortAttributes,
+    QpAttributes, QpType, QueueLimits, RemoteKey, Result, WindowType,
 };
 use crate::completions::CompletionRing;
 use crate::queues::{AnyRecvRing, AnySendRing};
 use std::any::Any;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 /// A device that can be opened.
 pub trait Device: Send + Sync {
@@ -42,10 +46,18 @@ pub trait Context: Send + Sync {
     fn create_channel(&self) -> Result<Box<dyn CompletionChannel>>;
     /// Makes a completion queue.
     fn create_cq(&self, request: &CqRequest<'_>) -> Result<NewCompletionQueue>;
+    /// A descriptor that is readable while an event waits. It is the same one each time.
+    fn event_fd(&self) -> Result<BorrowedFd<'_>> {
+        Err(Error::new(ErrorKind::Unsupported, "event_fd", "no events"))
+    }
+    /// Takes one event without blocking. It may name an object that has been destroyed since.
+    fn take_event(&self) -> Result<Option<DeviceEvent>> {
+        Ok(None)
+    }
 }
 
 /// A protection domain.
-pub trait ProtectionDomain: Send + Sync {
+pub trait ProtectionDomain: Any + Send + Sync {
     /// Maps zeroed memory of the kind that this device moves fastest.
     fn allocate(&self, length: usize) -> Result<Mapping> {
         Mapping::anonymous(length).map_err(|cause| Error::os("alloc_memory", cause))
@@ -63,8 +75,23 @@ pub trait ProtectionDomain: Send + Sync {
         access: Access,
     ) -> Result<Box<dyn Registration>>;
 
-    /// Makes a reliable connected queue pair, in the RESET state.
+    /// Makes a queue pair, in the RESET state.
     fn create_qp(&self, request: &QpRequest<'_>) -> Result<NewQueuePair>;
+
+    /// Makes a shared receive queue.
+    fn create_srq(&self, _request: &SrqRequest) -> Result<NewSharedRecvQueue> {
+        Err(Features::SHARED_RECV_QUEUES.missing("create_srq"))
+    }
+
+    /// Makes an address handle.
+    fn create_ah(&self, _path: &AddressVector) -> Result<Box<dyn AddressHandle>> {
+        Err(Features::DATAGRAMS.missing("create_ah"))
+    }
+
+    /// Makes a memory window that is not bound.
+    fn alloc_window(&self, _kind: WindowType) -> Result<Box<dyn Window>> {
+        Err(Features::MEMORY_WINDOWS.missing("alloc_mw"))
+    }
 }
 
 /// Registered memory.
@@ -73,8 +100,46 @@ pub trait Registration: Send + Sync {
     fn local_key(&self) -> LocalKey;
     /// The key for peers.
     fn remote_key(&self) -> RemoteKey;
-    /// Ends the registration. Success means that no peer reads or writes the memory any more.
+    /// Ends the registration. With [`Features::DEREGISTER_IS_BARRIER`], success means that no peer
+    /// reads or writes the memory any more. It fails while a window is bound to it.
     fn deregister(self: Box<Self>) -> Result<()>;
+
+    /// Gives it other rights, in a protection domain of the same context. The keys may change.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ProtectionDomain::register`].
+    unsafe fn reregister(&mut self, _pd: &dyn ProtectionDomain, _access: Access) -> Result<()> {
+        Err(Features::REREGISTER.missing("rereg_mr"))
+    }
+}
+
+/// The path to the receivers of datagrams.
+pub trait AddressHandle: Send + Sync {
+    /// What requests carry as [`DatagramTarget::handle`](super::DatagramTarget::handle).
+    fn id(&self) -> u64;
+}
+
+/// A memory window. Dropping it revokes it.
+pub trait Window: Send + Sync {
+    /// The key that it was made with. Bindings change only the low 8 bits.
+    fn first_key(&self) -> RemoteKey;
+}
+
+/// The control end of a shared receive queue.
+pub trait SharedRecvQueue: Any + Send + Sync {
+    /// Asks for one event when fewer than `limit` receives are left. 0 asks for none.
+    fn set_limit(&self, limit: u32) -> Result<()>;
+    /// The limit, which is 0 again after its event.
+    fn limit(&self) -> Result<u32>;
+    /// Destroys it. Its queue pairs are gone, so no receive is in use.
+    fn destroy(self: Box<Self>) -> Result<()>;
+
+    /// Makes its own `ring` take at least `depth` receives, and returns the real depth. Those that
+    /// are posted stay, and it fails if they do not fit.
+    fn resize(&self, _ring: &mut AnyRecvRing, _depth: u32) -> Result<u32> {
+        Err(Features::SRQ_RESIZE.missing("modify_srq"))
+    }
 }
 
 /// Where armed completion queues announce work. Its descriptor is readable while an event waits.
@@ -87,6 +152,12 @@ pub trait CompletionChannel: Any + AsFd + Send + Sync {
 pub trait CompletionQueue: Any + Send + Sync {
     /// Asks for one event on the channel at the next completion, or the next solicited one.
     fn arm(&self, solicited_only: bool) -> Result<()>;
+
+    /// Makes its own `ring` hold at least `capacity` entries, and returns the real capacity. Those
+    /// that are queued stay, and it fails if they do not fit.
+    fn resize(&self, _ring: &mut CompletionRing, _capacity: u32) -> Result<u32> {
+        Err(Features::CQ_RESIZE.missing("resize_cq"))
+    }
 }
 
 /// The control end of a queue pair.
@@ -98,6 +169,11 @@ pub trait QueuePair: Send + Sync {
     /// Destroys it. Success means that the device has let go of the memory of every request, and
     /// that it queues no further completion for them.
     fn destroy(self: Box<Self>) -> Result<()>;
+
+    /// Makes a UD queue pair receive a group's datagrams, or stop. It is in no group when destroyed.
+    fn set_membership(&self, _group: Gid, _lid: u16, _is_member: bool) -> Result<()> {
+        Err(Features::MULTICAST.missing("attach_mcast"))
+    }
 }
 
 /// The arguments of [`Context::create_cq`].
@@ -106,7 +182,7 @@ pub struct CqRequest<'a> {
     pub capacity: u32,
     /// Where it announces work, from the same context.
     pub channel: Option<&'a dyn CompletionChannel>,
-    /// Names this queue in the channel's events.
+    /// Names this queue in the channel's events, and in the device's.
     pub token: u64,
     /// The completion vector.
     pub vector: u32,
@@ -124,6 +200,12 @@ pub struct NewCompletionQueue {
 
 /// The arguments of [`ProtectionDomain::create_qp`].
 pub struct QpRequest<'a> {
+    /// The service.
+    pub qp_type: QpType,
+    /// Names it in the device's events.
+    pub token: u64,
+    /// Where it takes its receives from, instead of a queue of its own. From the same context.
+    pub srq: Option<&'a dyn SharedRecvQueue>,
     /// Where send requests complete, from the same context.
     pub send_cq: &'a dyn CompletionQueue,
     /// Where receives complete, from the same context.
@@ -142,8 +224,30 @@ pub struct NewQueuePair {
     pub limits: QueueLimits,
     /// The send queue.
     pub send: AnySendRing,
-    /// The receive queue.
-    pub recv: AnyRecvRing,
+    /// The receive queue, unless it has a shared one.
+    pub recv: Option<AnyRecvRing>,
+}
+
+/// The arguments of [`ProtectionDomain::create_srq`].
+pub struct SrqRequest {
+    /// The fewest receives that it must hold, at least 1.
+    pub depth: u32,
+    /// The fewest pieces that a receive must take, at least 1.
+    pub pieces: u32,
+    /// Names it in the device's events.
+    pub token: u64,
+}
+
+/// The parts of a new shared receive queue.
+pub struct NewSharedRecvQueue {
+    /// The control end. It outlives the ring.
+    pub control: Box<dyn SharedRecvQueue>,
+    /// The receives that it really holds.
+    pub depth: u32,
+    /// The pieces that a receive really takes.
+    pub pieces: u32,
+    /// The posting end. A receive completes on the queue of whichever queue pair took it.
+    pub ring: AnyRecvRing,
 }
 
 /// Recovers a provider's own type from an object that it handed out.

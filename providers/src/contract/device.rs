@@ -1,3 +1,4 @@
+use super::Features;
 use super::open_enum::open_enum;
 use std::fmt;
 
@@ -7,6 +8,8 @@ use std::fmt;
 pub enum Provider {
     /// The kernel's soft-RoCE.
     Rxe,
+    /// The kernel's soft-iWARP.
+    Siw,
     /// Shared memory between one user's processes on one machine.
     Shm,
 }
@@ -15,6 +18,7 @@ impl fmt::Display for Provider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Rxe => "rxe",
+            Self::Siw => "siw",
             Self::Shm => "shm",
         })
     }
@@ -67,21 +71,6 @@ open_enum! {
         USNIC_UDP = 3,
         /// A transport of the vendor's own, such as EFA.
         UNSPECIFIED = 4,
-    }
-}
-
-bitflags::bitflags! {
-    /// Operations that some devices lack.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Features: u32 {
-        /// Immediate data on sends and writes.
-        const IMMEDIATE_DATA = 1 << 0;
-        /// Fetch-and-add and compare-and-swap.
-        const ATOMICS = 1 << 1;
-        /// Queue pairs connect by exchanging endpoints, with no connection manager.
-        const ENDPOINT_CONNECT = 1 << 2;
-        /// A completion proves that every earlier request of its send queue is done.
-        const ORDERED_COMPLETIONS = 1 << 3;
     }
 }
 

@@ -11,6 +11,8 @@ mod completion;
 mod control;
 mod device;
 mod error;
+mod event;
+mod features;
 mod memory;
 mod open_enum;
 mod queue_pair;
@@ -19,18 +21,24 @@ mod timers;
 mod work;
 
 pub use address::{AddressVector, Gid, GidEntry, GidType, GlobalRoute};
-pub use completion::{Opcode, Status, WorkCompletion};
+pub use completion::{Opcode, Origin, Status, WorkCompletion};
 pub use control::{
-    CompletionChannel, CompletionQueue, Context, CqRequest, Device, NewCompletionQueue,
-    NewQueuePair, ProtectionDomain, QpRequest, QueuePair, Registration, downcast,
+    AddressHandle, CompletionChannel, CompletionQueue, Context, CqRequest, Device,
+    NewCompletionQueue, NewQueuePair, NewSharedRecvQueue, ProtectionDomain, QpRequest, QueuePair,
+    Registration, SharedRecvQueue, SrqRequest, Window, downcast,
 };
 pub use device::{
-    AtomicSupport, Capabilities, CommandPath, DeviceAttributes, DeviceInfo, Features, LinkLayer,
-    Mtu, OpenOptions, PortAttributes, PortState, Provider, Transport,
+    AtomicSupport, Capabilities, CommandPath, DeviceAttributes, DeviceInfo, LinkLayer, Mtu,
+    OpenOptions, PortAttributes, PortState, Provider, Transport,
 };
 pub use error::{Error, ErrorKind, Result};
+pub use event::{DeviceEvent, EventKind};
+pub use features::Features;
 pub use memory::{Mapping, copy_shared};
-pub use queue_pair::{QpAttributes, QpState, QueueLimits};
+pub use queue_pair::{QpAttributes, QpState, QpType, QueueLimits};
 pub use rings::{RecvRing, SendHeader, SendRing};
 pub use timers::{AckTimeout, RnrTimer};
-pub use work::{Access, LocalKey, RemoteAddress, RemoteKey, SendFlags, SendOperation, Sge};
+pub use work::{
+    Access, Binding, DatagramTarget, FlushExtent, LocalKey, Placement, RemoteAddress, RemoteKey,
+    SendFlags, SendOperation, Sge, WindowType,
+};

@@ -22,6 +22,19 @@ open_enum! {
     }
 }
 
+open_enum! {
+    /// A queue pair's service.
+    #[doc(alias = "ibv_qp_type")]
+    QpType(u8) {
+        /// Reliable connected: every operation, in order, or an error.
+        RC = 2,
+        /// Unreliable connected: sends and writes, which may be lost without a word.
+        UC = 3,
+        /// Unreliable datagram: sends of one packet to any peer, which may be lost without a word.
+        UD = 4,
+    }
+}
+
 /// The sizes of a queue pair's two queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "ibv_qp_cap")]
@@ -87,4 +100,9 @@ pub struct QpAttributes {
     pub rnr_timer: Option<RnrTimer>,
     /// Retransmissions when the peer has no receive posted, up to 7, which means for ever.
     pub rnr_retries: Option<u8>,
+    /// The key that a datagram must carry in order to be received.
+    pub qkey: Option<u32>,
+    /// Whether a move to SQD ends in an event. A query says instead whether the drain is under way.
+    #[doc(alias = "en_sqd_async_notify", alias = "sq_draining")]
+    pub awaits_drain: Option<bool>,
 }

@@ -1,3 +1,5 @@
+use super::Opcode;
+
 bitflags::bitflags! {
     /// What the device and its peers may do with memory. Reading it locally is always allowed.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,12 +13,24 @@ bitflags::bitflags! {
         const REMOTE_READ = 1 << 2;
         /// Peers may run atomics on it.
         const REMOTE_ATOMIC = 1 << 3;
+        /// Memory windows may be bound to it.
+        #[doc(alias = "IBV_ACCESS_MW_BIND")]
+        const WINDOW_BIND = 1 << 4;
+        /// Of a type 2 window only: peers address it from 0.
+        const ZERO_BASED = 1 << 5;
+        /// Peers may flush it to global visibility.
+        const FLUSH_GLOBAL = 1 << 8;
+        /// Peers may flush it to persistence. It must be persistent memory.
+        const FLUSH_PERSISTENT = 1 << 9;
     }
 }
 
 impl Access {
-    /// Every right that a peer can have.
-    pub const REMOTE_ALL: Self = Self::all().difference(Self::LOCAL_WRITE);
+    /// Peers may read, write and run atomics.
+    pub const REMOTE_ALL: Self =
+        Self::REMOTE_READ.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
+    /// Both kinds of flush.
+    pub const FLUSH_ALL: Self = Self::FLUSH_GLOBAL.union(Self::FLUSH_PERSISTENT);
 }
 
 bitflags::bitflags! {
@@ -77,6 +91,66 @@ pub struct RemoteAddress {
     pub key: RemoteKey,
 }
 
+/// Where a datagram goes. An address handle makes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DatagramTarget {
+    /// The provider's own name for the address handle.
+    #[doc(hidden)]
+    pub handle: u64,
+    /// The peer's queue pair.
+    pub qp_number: u32,
+    /// The key that it expects. With the top bit set, the sending queue pair's own is used.
+    pub qkey: u32,
+}
+
+/// How a memory window is granted and revoked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "ibv_mw_type")]
+pub enum WindowType {
+    /// It serves the whole protection domain. Binding it again, or to no bytes, revokes it.
+    One = 1,
+    /// It serves only the queue pair that bound it, until either end invalidates its key.
+    Two = 2,
+}
+
+/// What a memory window is to open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "ibv_mw_bind_info")]
+pub struct Binding {
+    /// The window's key now.
+    pub window: RemoteKey,
+    /// Its key afterwards, which differs in the low 8 bits only.
+    pub new_key: RemoteKey,
+    /// The registration that holds the range.
+    pub region: LocalKey,
+    /// The rights that peers get.
+    pub access: Access,
+    /// The first byte.
+    pub address: u64,
+    /// The number of bytes.
+    pub length: u64,
+}
+
+/// How far a flush takes earlier writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "ibv_placement_type")]
+pub enum Placement {
+    /// Until every CPU and device of the peer sees them.
+    Global = 1,
+    /// Until they survive a loss of power.
+    Persistent = 2,
+}
+
+/// Which bytes a flush covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "ibv_selectivity_level")]
+pub enum FlushExtent {
+    /// This many, from the address.
+    Bytes(u32),
+    /// All of the registration that the address lies in.
+    Registration,
+}
+
 /// What a send request does. Immediate data is in host order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -115,4 +189,57 @@ pub enum SendOperation {
         /// The value that it then gets.
         new: u64,
     },
+    /// Sends the pieces as a datagram. It is the only operation of a UD queue pair.
+    SendTo {
+        /// The receiver.
+        to: DatagramTarget,
+        /// A value for the peer's completion.
+        imm: Option<u32>,
+    },
+    /// Sends the pieces, and invalidates a key of the peer's.
+    SendInvalidate {
+        /// The key of a type 2 window.
+        key: RemoteKey,
+    },
+    /// Invalidates a local key. It has no pieces.
+    Invalidate {
+        /// The key of a type 2 window.
+        key: RemoteKey,
+    },
+    /// Binds a memory window. It has no pieces.
+    Bind(Binding),
+    /// Completes when earlier writes to the peer's memory have been placed. It has no pieces.
+    Flush {
+        /// The first byte.
+        at: RemoteAddress,
+        /// The bytes that it covers.
+        extent: FlushExtent,
+        /// How far it takes them.
+        placement: Placement,
+    },
+    /// Stores a word of the peer's as one, after all earlier requests. It has no pieces.
+    AtomicWrite {
+        /// The word, aligned to 8 bytes.
+        word: RemoteAddress,
+        /// The value, in host order.
+        value: u64,
+    },
+}
+
+impl SendOperation {
+    /// What its completion reports.
+    #[inline(always)]
+    pub fn opcode(&self) -> Opcode {
+        match self {
+            Self::Send { .. } | Self::SendTo { .. } | Self::SendInvalidate { .. } => Opcode::SEND,
+            Self::Write { .. } => Opcode::WRITE,
+            Self::Read { .. } => Opcode::READ,
+            Self::FetchAdd { .. } => Opcode::FETCH_ADD,
+            Self::CompareSwap { .. } => Opcode::COMPARE_SWAP,
+            Self::Invalidate { .. } => Opcode::INVALIDATE,
+            Self::Bind(_) => Opcode::BIND,
+            Self::Flush { .. } => Opcode::FLUSH,
+            Self::AtomicWrite { .. } => Opcode::ATOMIC_WRITE,
+        }
+    }
 }

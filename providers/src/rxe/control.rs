@@ -40,7 +40,12 @@ impl contract::Context for Context {
             features: Features::IMMEDIATE_DATA
                 | Features::ATOMICS
                 | Features::ENDPOINT_CONNECT
-                | Features::ORDERED_COMPLETIONS,
+                | Features::ORDERED_COMPLETIONS
+                | Features::RESET
+                | Features::DRAIN
+                | Features::FENCED_READS
+                | Features::RNR_RETRY
+                | Features::DEREGISTER_IS_BARRIER,
             max_inline_data: MAX_INLINE_DATA,
             completion_vectors: self.0.completion_vectors(),
         }
@@ -123,7 +128,7 @@ impl contract::ProtectionDomain for ProtectionDomain {
             },
             control: Box::new(QueuePair(qp)),
             send: AnySendRing::Rxe(send),
-            recv: AnyRecvRing::Rxe(recv),
+            recv: Some(AnyRecvRing::Rxe(recv)),
         })
     }
 }

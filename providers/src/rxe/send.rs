@@ -121,6 +121,7 @@ unsafe fn write_operands(wqe: *mut SendWqe, operation: SendOperation) -> u32 {
             aim_atomic(word, expected, new);
             wr_opcode::ATOMIC_CMP_AND_SWP
         }
+        _ => unreachable!("the device does not announce it"),
     }
 }
 

@@ -194,7 +194,7 @@ impl contract::ProtectionDomain for ProtectionDomain {
             number: qp.number,
             limits,
             send: AnySendRing::Shm(SendQueue::new(qp.clone(), limits)),
-            recv: AnyRecvRing::Shm(RecvQueue::new(qp.clone(), limits.recv_depth)),
+            recv: Some(AnyRecvRing::Shm(RecvQueue::new(qp.clone(), limits.recv_depth))),
             control: Box::new(QueuePair::new(qp, ticket)),
         })
     }

@@ -98,7 +98,7 @@ impl Qp {
                     imm: arrival.imm,
                     has_imm: arrival.kind & kind::IMM != 0,
                     qp_number,
-                    vendor_error: 0,
+                    ..WorkCompletion::default()
                 })
             },
         );

@@ -80,6 +80,7 @@ impl Peer {
                     length,
                     pieces,
                 )?,
+                _ => unreachable!("the device does not announce it"),
             }
         }
         if !QUICK {

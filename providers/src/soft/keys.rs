@@ -245,7 +245,7 @@ mod tests {
 
     #[test]
     fn each_key_carries_only_its_own_rights() {
-        let all = Access::all().bits() | Rights::LOCAL_READ.0;
+        let all = (Access::REMOTE_ALL | Access::LOCAL_WRITE).bits() | Rights::LOCAL_READ.0;
         assert_eq!(Rights::through(2, all).0, Rights::LOCAL_READ.0 | Rights::LOCAL_WRITE.0);
         assert_eq!(Rights::through(3, all).0, Access::REMOTE_ALL.bits());
     }

@@ -44,7 +44,14 @@ pub struct Limits {
 
 impl Limits {
     pub(crate) const HIGHEST: Self = Self {
-        features: Features::all(),
+        features: Features::IMMEDIATE_DATA
+            .union(Features::ATOMICS)
+            .union(Features::ENDPOINT_CONNECT)
+            .union(Features::ORDERED_COMPLETIONS)
+            .union(Features::RESET)
+            .union(Features::FENCED_READS)
+            .union(Features::RNR_RETRY)
+            .union(Features::DEREGISTER_IS_BARRIER),
         max_pd: 1 << 20,
         max_mr: keys::SLOTS as u32,
         max_mr_size: 1 << 46,

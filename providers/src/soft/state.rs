@@ -29,7 +29,9 @@ pub(crate) fn merge(kept: &mut QpAttributes, change: &QpAttributes) {
         ack_timeout,
         retries,
         rnr_timer,
-        rnr_retries
+        rnr_retries,
+        qkey,
+        awaits_drain
     );
 }
 

@@ -20,13 +20,7 @@ pub(crate) struct Work {
 impl Work {
     #[inline(always)]
     pub(crate) fn opcode(&self) -> Opcode {
-        match self.header.operation {
-            SendOperation::Send { .. } => Opcode::SEND,
-            SendOperation::Write { .. } => Opcode::WRITE,
-            SendOperation::Read { .. } => Opcode::READ,
-            SendOperation::FetchAdd { .. } => Opcode::FETCH_ADD,
-            SendOperation::CompareSwap { .. } => Opcode::COMPARE_SWAP,
-        }
+        self.header.operation.opcode()
     }
 
     #[inline(always)]

@@ -151,6 +151,8 @@ fn decode(reply: &QueryQpResp) -> QpAttributes {
         retries: Some(reply.retry_cnt),
         rnr_timer: RnrTimer::from_code(reply.min_rnr_timer),
         rnr_retries: Some(reply.rnr_retry),
+        qkey: None,
+        awaits_drain: None,
     }
 }
 

@@ -70,7 +70,9 @@ fn given(attributes: &QpAttributes) -> impl Iterator<Item = &'static str> + Clon
         ack_timeout,
         retries,
         rnr_timer,
-        rnr_retries
+        rnr_retries,
+        qkey,
+        awaits_drain
     )
     .into_iter()
     .filter_map(|(name, is_set)| is_set.then_some(name))

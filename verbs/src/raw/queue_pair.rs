@@ -51,15 +51,21 @@ impl QueuePair {
         limits.recv_pieces = limits.recv_pieces.max(1);
 
         let max_message = context.max_message()?;
-        let request =
-            QpRequest { send_cq: send_cq.provider(), recv_cq: recv_cq.provider(), limits };
+        let request = QpRequest {
+            send_cq: send_cq.provider(),
+            recv_cq: recv_cq.provider(),
+            limits,
+            qp_type: crate::contract::QpType::RC,
+            token: 0,
+            srq: None,
+        };
         let new = pd.provider().create_qp(&request)?;
         let cqs = [send_cq.clone(), recv_cq.clone()];
         let limits = if use_surplus { new.limits } else { limits };
         let handle = QueuePairHandle::new(new.control, new.number, limits, pd, cqs)?;
         Ok(Self {
             send: SendQueue::new(new.send, handle.clone(), max_message),
-            recv: RecvQueue::new(new.recv, handle),
+            recv: RecvQueue::new(new.recv.expect("it has no shared queue"), handle),
         })
     }
 
