@@ -103,6 +103,7 @@ impl Values {
             retries: Some(5),
             rnr_timer: RnrTimer::from_code(13),
             rnr_retries: Some(3),
+            ..QpAttributes::default()
         }))
     }
 

@@ -2,9 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Plan;
-use crate::contract::{
-    Opcode, QueueLimits, SendFlags, SendHeader, SendOperation, Sge, copy_shared,
-};
+use crate::contract::{Opcode, QueueLimits, SendFlags, SendHeader, Sge, copy_shared};
 use std::collections::VecDeque;
 use std::ptr;
 
