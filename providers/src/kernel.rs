@@ -40,7 +40,7 @@ impl Device for KernelDevice {
 
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
         match self.info.provider {
-            Some(Provider::Rxe) => rxe::open(&self.device, options),
+            Some(Provider::Rxe) => uverbs::open::<rxe::Rxe>(&self.device, options),
             _ => Err(Error::new(
                 ErrorKind::Unsupported,
                 "open_device",

@@ -27,6 +27,7 @@ pub const IN_KERNEL_HEADERS: &[&[Declaration]] = &[
     crate::uverbs::memory::DECLARED,
     crate::uverbs::port::DECLARED,
     crate::uverbs::qp::DECLARED,
+    crate::uverbs::srq::DECLARED,
 ];
 
 /// Values that cross the ABI, yet are public only in `infiniband/verbs.h`.

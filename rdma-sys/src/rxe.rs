@@ -106,6 +106,13 @@ abi! {
         rq_mi: MmapInfo,
         sq_mi: MmapInfo,
     }
+
+    /// Driver data in the reply to `CreateSrq`.
+    struct CreateSrqResp = "struct rxe_create_srq_resp" {
+        mi: MmapInfo,
+        srq_num: u32,
+        reserved: u32,
+    }
 }
 
 /// The id that nldev reports for the driver, and that its ioctls carry.

@@ -4,26 +4,14 @@
 use super::{RecvQueue, SendQueue};
 use crate::completions::CompletionRing;
 use crate::contract::{
-    self, Access, Capabilities, CqRequest, DeviceAttributes, Features, GidEntry,
-    NewCompletionQueue, NewQueuePair, OpenOptions, PortAttributes, QpAttributes, QpRequest,
-    QpState, QueueLimits, Result, downcast,
+    self, Access, CqRequest, DeviceAttributes, Features, NewCompletionQueue, NewQueuePair,
+    NewSharedRecvQueue, QpAttributes, QpRequest, QpState, QueueLimits, Result, SrqRequest,
 };
 use crate::queues::{AnyRecvRing, AnySendRing};
 use crate::ring::Ring;
 use crate::uverbs::{self, CommandFile};
-use rdma_verbs_sys::rxe::{ABI_VERSION, CreateCqResp, CreateQpResp, MmapInfo};
-
-/// The driver's `RXE_MAX_INLINE_DATA`, which no query reports.
-const MAX_INLINE_DATA: u32 = 512;
-
-/// Opens a device that the rxe driver serves.
-pub(crate) fn open(
-    device: &uverbs::Device,
-    options: &OpenOptions,
-) -> Result<Box<dyn contract::Context>> {
-    let (context, ()) = uverbs::Context::open(device, ABI_VERSION, options)?;
-    Ok(Box::new(Context(context)))
-}
+use rdma_verbs_sys::rxe::{ABI_VERSION, CreateCqResp, CreateQpResp, CreateSrqResp, MmapInfo};
+use std::sync::Arc;
 
 /// Maps the ring that a create command on `file` has just announced.
 fn map_ring(verb: &'static str, file: &CommandFile, place: MmapInfo) -> Result<Ring> {
@@ -32,52 +20,36 @@ fn map_ring(verb: &'static str, file: &CommandFile, place: MmapInfo) -> Result<R
     unsafe { Ring::new(mapping) }
 }
 
-struct Context(uverbs::Context);
+/// The rxe driver.
+pub(crate) struct Rxe;
 
-impl contract::Context for Context {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities {
-            features: Features::IMMEDIATE_DATA
-                | Features::ATOMICS
-                | Features::ENDPOINT_CONNECT
-                | Features::ORDERED_COMPLETIONS
-                | Features::RESET
-                | Features::DRAIN
-                | Features::FENCED_READS
-                | Features::RNR_RETRY
-                | Features::DEREGISTER_IS_BARRIER,
-            max_inline_data: MAX_INLINE_DATA,
-            completion_vectors: self.0.completion_vectors(),
-        }
+impl uverbs::Driver for Rxe {
+    const ABI_VERSION: u64 = ABI_VERSION;
+    const MAX_INLINE_DATA: u32 = 512;
+    type ContextReply = ();
+    type CompletionQueue = uverbs::CompletionQueue;
+    type SharedRecvQueue = uverbs::SharedRecvQueue;
+
+    fn features(_device: &DeviceAttributes) -> Features {
+        Features::IMMEDIATE_DATA
+            | Features::ATOMICS
+            | Features::ENDPOINT_CONNECT
+            | Features::ORDERED_COMPLETIONS
+            | Features::RESET
+            | Features::DRAIN
+            | Features::FENCED_READS
+            | Features::RNR_RETRY
+            | Features::DEREGISTER_IS_BARRIER
+            | Features::SHARED_RECV_QUEUES
     }
 
-    fn query_device(&self) -> Result<DeviceAttributes> {
-        self.0.query_device()
+    fn adopt_pd(pd: uverbs::ProtectionDomain) -> Box<dyn contract::ProtectionDomain> {
+        Box::new(ProtectionDomain(pd))
     }
 
-    fn query_port(&self, port: u8) -> Result<PortAttributes> {
-        self.0.query_port(port)
-    }
-
-    fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        self.0.query_gids(port)
-    }
-
-    fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
-        self.0.query_pkey(port, index)
-    }
-
-    fn alloc_pd(&self) -> Result<Box<dyn contract::ProtectionDomain>> {
-        Ok(Box::new(ProtectionDomain(uverbs::ProtectionDomain::new(self.0.file())?)))
-    }
-
-    fn create_channel(&self) -> Result<Box<dyn contract::CompletionChannel>> {
-        Ok(Box::new(uverbs::CompletionChannel::new(self.0.file())?))
-    }
-
-    fn create_cq(&self, request: &CqRequest<'_>) -> Result<NewCompletionQueue> {
-        let (control, CreateCqResp { mi }) = uverbs::CompletionQueue::new(self.0.file(), request)?;
-        let ring = map_ring("create_cq", self.0.file(), mi)?;
+    fn create_cq(file: &Arc<CommandFile>, request: &CqRequest<'_>) -> Result<NewCompletionQueue> {
+        let (control, CreateCqResp { mi }) = uverbs::CompletionQueue::new(file, request)?;
+        let ring = map_ring("create_cq", file, mi)?;
         Ok(NewCompletionQueue {
             control: Box::new(control),
             capacity: ring.capacity(),
@@ -105,30 +77,39 @@ impl contract::ProtectionDomain for ProtectionDomain {
 
     fn create_qp(&self, request: &QpRequest<'_>) -> Result<NewQueuePair> {
         const VERB: &str = "create_qp";
-        let send_cq = downcast(VERB, request.send_cq)?;
-        let recv_cq = downcast(VERB, request.recv_cq)?;
         let (qp, CreateQpResp { rq_mi, sq_mi }) =
-            uverbs::QueuePair::new(&self.0, send_cq, recv_cq, request.limits)?;
-        let send_ring = map_ring(VERB, self.0.file(), sq_mi)?;
-        let recv_ring = map_ring(VERB, self.0.file(), rq_mi)?;
+            uverbs::QueuePair::new::<Rxe, _>(&self.0, request)?;
+        let map = |place| map_ring(VERB, self.0.file(), place);
+        let send = SendQueue::new(map(sq_mi)?, qp.doorbell());
+        let recv = request.srq.is_none().then(|| map(rq_mi).map(RecvQueue::new)).transpose()?;
 
-        // Depths come from the rings, as Linux 6.1 replies with them before they are rounded up.
-        let (send_depth, recv_depth) = (send_ring.capacity(), recv_ring.capacity());
-        let send = SendQueue::new(send_ring, qp.doorbell());
-        let recv = RecvQueue::new(recv_ring);
         let accepted = qp.limits();
         Ok(NewQueuePair {
             number: qp.number(),
+            // Depths come from the rings, as Linux 6.1 replies with them before they are rounded up.
             limits: QueueLimits {
-                send_depth,
-                recv_depth,
+                send_depth: send.depth(),
+                recv_depth: recv.as_ref().map_or(0, RecvQueue::depth),
                 send_pieces: accepted.send_pieces.min(send.max_pieces()),
-                recv_pieces: accepted.recv_pieces.min(recv.max_pieces()),
+                recv_pieces: accepted
+                    .recv_pieces
+                    .min(recv.as_ref().map_or(0, RecvQueue::max_pieces)),
                 inline_bytes: accepted.inline_bytes.min(send.max_inline()),
             },
             control: Box::new(QueuePair(qp)),
             send: AnySendRing::Rxe(send),
-            recv: Some(AnyRecvRing::Rxe(recv)),
+            recv: recv.map(AnyRecvRing::Rxe),
+        })
+    }
+
+    fn create_srq(&self, request: &SrqRequest) -> Result<NewSharedRecvQueue> {
+        let (srq, CreateSrqResp { mi, .. }) = uverbs::SharedRecvQueue::new(&self.0, request)?;
+        let queue = RecvQueue::new(map_ring("create_srq", srq.file(), mi)?);
+        Ok(NewSharedRecvQueue {
+            depth: queue.depth(),
+            pieces: srq.pieces().min(queue.max_pieces()),
+            control: Box::new(srq),
+            ring: AnyRecvRing::Rxe(queue),
         })
     }
 }

@@ -3,10 +3,9 @@
 mod control;
 mod producer;
 mod recv;
-
 mod send;
 
-pub(crate) use control::open;
+pub(crate) use control::Rxe;
 
 pub use recv::RecvQueue;
 pub use send::SendQueue;

@@ -15,6 +15,10 @@ impl RecvQueue {
         Self { producer: Producer::new(ring) }
     }
 
+    pub(super) fn depth(&self) -> u32 {
+        self.producer.ring.capacity()
+    }
+
     pub(super) fn max_pieces(&self) -> u32 {
         self.producer.ring.room_after::<RecvWqe>() / size_of::<abi::Sge>() as u32
     }

@@ -27,6 +27,10 @@ impl SendQueue {
         Self { producer: Producer::new(ring), doorbell }
     }
 
+    pub(super) fn depth(&self) -> u32 {
+        self.producer.ring.capacity()
+    }
+
     pub(super) fn max_inline(&self) -> u32 {
         self.producer.ring.room_after::<SendWqe>()
     }

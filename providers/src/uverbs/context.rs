@@ -2,18 +2,19 @@
 #![allow(unsafe_code)]
 
 use super::discovery::Device;
+use super::events::EventFile;
 use super::file::{CommandFile, DriverReply};
 use super::sysfs::Folder;
 use crate::contract::{AtomicSupport, DeviceAttributes, Error, ErrorKind, OpenOptions, Result};
 use rdma_verbs_sys::uverbs::ExQueryDevice;
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
 
 /// An open device.
 pub(crate) struct Context {
     file: Arc<CommandFile>,
     pub(super) device: Device,
-    completion_vectors: u32,
+    pub(super) completion_vectors: u32,
+    pub(super) events: EventFile,
 }
 
 impl Context {
@@ -22,34 +23,28 @@ impl Context {
         device: &Device,
         abi_version: u64,
         options: &OpenOptions,
-    ) -> Result<(Self, Out)> {
+    ) -> Result<(Self, DeviceAttributes)> {
         let fd = device.node.clone()?.open(abi_version)?;
-        let (file, (reply, driver)) =
-            CommandFile::start(fd, device.driver_id, options.command_path)?;
-        // Closed, so that the kernel does not pile up asynchronous events that nothing reads.
-        // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
-        drop(unsafe { OwnedFd::from_raw_fd(reply.async_fd.cast_signed()) });
+        let (file, (reply, _)) =
+            CommandFile::start::<Out>(fd, device.driver_id, options.command_path)?;
+        let file = Arc::new(file);
+        // SAFETY: making the context made the descriptor, by either command path.
+        let events = unsafe { EventFile::adopt("open_device", &file, reply.async_fd) }?;
 
-        let context = Self {
-            file: Arc::new(file),
-            device: device.clone(),
-            completion_vectors: reply.num_comp_vectors,
-        };
+        let completion_vectors = reply.num_comp_vectors;
+        let context = Self { file, device: device.clone(), completion_vectors, events };
         // The kernel gives a deleted device's node to the next new one.
-        if context.query_device()?.node_guid != device.guid {
+        let attributes = context.query_device()?;
+        if attributes.node_guid != device.guid {
             let message =
                 format!("{:?} has gone since it was listed; list the devices again", device.name);
             return Err(Error::new(ErrorKind::NoDevice, "open_device", message));
         }
-        Ok((context, driver))
+        Ok((context, attributes))
     }
 
     pub(crate) fn file(&self) -> &Arc<CommandFile> {
         &self.file
-    }
-
-    pub(crate) fn completion_vectors(&self) -> u32 {
-        self.completion_vectors
     }
 
     /// The device's sysfs folder, for a verb that has no command.

@@ -32,6 +32,12 @@ impl CompletionQueue {
     }
 }
 
+impl AsRef<Self> for CompletionQueue {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl contract::CompletionQueue for CompletionQueue {
     fn arm(&self, solicited_only: bool) -> Result<()> {
         let request =

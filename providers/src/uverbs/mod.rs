@@ -8,6 +8,8 @@ mod context;
 mod cq;
 mod discovery;
 mod doorbell;
+mod driver;
+mod events;
 #[cfg(test)]
 pub(crate) mod fake;
 mod file;
@@ -19,14 +21,15 @@ mod pd;
 mod port;
 mod process;
 mod qp;
+mod srq;
 mod sysfs;
 
-pub(crate) use channel::CompletionChannel;
-pub(crate) use context::Context;
 pub(crate) use cq::CompletionQueue;
 pub(crate) use discovery::{Device, discover};
 pub use doorbell::Doorbell;
+pub(crate) use driver::{Driver, open};
 pub(crate) use file::CommandFile;
 pub(crate) use mr::MemoryRegion;
 pub(crate) use pd::ProtectionDomain;
 pub(crate) use qp::QueuePair;
+pub(crate) use srq::SharedRecvQueue;

@@ -1,19 +1,19 @@
 //! Queue pairs.
 
-use super::cq::CompletionQueue;
 use super::doorbell::Doorbell;
+use super::driver::Driver;
 use super::file::DriverReply;
 use super::handle::Handle;
 use super::pd::ProtectionDomain;
 use crate::contract::{
-    Access, AckTimeout, AddressVector, Gid, GlobalRoute, Mtu, QpAttributes, QpState, QueueLimits,
-    Result, RnrTimer,
+    self, Access, AckTimeout, AddressVector, Gid, GlobalRoute, Mtu, QpAttributes, QpRequest,
+    QpState, QueueLimits, Result, RnrTimer, downcast,
 };
 use rdma_verbs_sys::uverbs::{
-    CreateQp, DestroyQp, ModifyQp, QpDest, QueryQp, QueryQpResp, qp_attr_mask as mask, qp_type,
+    CreateQp, DestroyQp, ModifyQp, QpDest, QueryQp, QueryQpResp, qp_attr_mask as mask,
 };
 
-/// The control end of a reliable connected queue pair.
+/// The control end of a queue pair.
 pub(crate) struct QueuePair {
     handle: Handle,
     number: u32,
@@ -21,25 +21,32 @@ pub(crate) struct QueuePair {
 }
 
 impl QueuePair {
-    pub(crate) fn new<Out: DriverReply>(
+    pub(crate) fn new<D: Driver, Out: DriverReply>(
         pd: &ProtectionDomain,
-        send_cq: &CompletionQueue,
-        recv_cq: &CompletionQueue,
-        limits: QueueLimits,
+        request: &QpRequest<'_>,
     ) -> Result<(Self, Out)> {
+        const VERB: &str = "create_qp";
+        let cq_handle = |cq: &dyn contract::CompletionQueue| {
+            downcast::<D::CompletionQueue>(VERB, cq).map(|cq| cq.as_ref().handle.id)
+        };
+        let srq = request.srq.map(|srq| downcast::<D::SharedRecvQueue>(VERB, srq)).transpose()?;
+        let limits = request.limits;
         let request = CreateQp {
+            user_handle: request.token,
+            qp_type: request.qp_type.0,
             pd_handle: pd.handle.id,
-            send_cq_handle: send_cq.handle.id,
-            recv_cq_handle: recv_cq.handle.id,
+            send_cq_handle: cq_handle(request.send_cq)?,
+            recv_cq_handle: cq_handle(request.recv_cq)?,
+            is_srq: srq.is_some().into(),
+            srq_handle: srq.map_or(0, |srq| srq.as_ref().handle.id),
             max_send_wr: limits.send_depth,
             max_recv_wr: limits.recv_depth,
             max_send_sge: limits.send_pieces,
             max_recv_sge: limits.recv_pieces,
             max_inline_data: limits.inline_bytes,
-            qp_type: qp_type::RC,
             ..Default::default()
         };
-        let (reply, driver) = pd.file().call_driver("create_qp", &request)?;
+        let (reply, driver) = pd.file().call_driver(VERB, &request)?;
         let qp = Self {
             handle: Handle::new(pd.file(), reply.qp_handle, |file, qp_handle| {
                 file.call("destroy_qp", &DestroyQp { qp_handle, ..Default::default() }).map(drop)
@@ -99,7 +106,9 @@ const QUERIED: u32 = mask::STATE
     | mask::TIMEOUT
     | mask::RETRY_CNT
     | mask::MIN_RNR_TIMER
-    | mask::RNR_RETRY;
+    | mask::RNR_RETRY
+    | mask::QKEY
+    | mask::EN_SQD_ASYNC_NOTIFY;
 
 /// Collects the bits of the attributes that are given.
 struct Given(u32);
@@ -129,6 +138,8 @@ fn encode(qp_handle: u32, change: &QpAttributes) -> ModifyQp {
         retry_cnt: given.take(mask::RETRY_CNT, change.retries),
         min_rnr_timer: given.take(mask::MIN_RNR_TIMER, change.rnr_timer.map(RnrTimer::code)),
         rnr_retry: given.take(mask::RNR_RETRY, change.rnr_retries),
+        qkey: given.take(mask::QKEY, change.qkey),
+        en_sqd_async_notify: given.take(mask::EN_SQD_ASYNC_NOTIFY, change.awaits_drain).into(),
         attr_mask: given.0,
         ..Default::default()
     }
@@ -151,8 +162,8 @@ fn decode(reply: &QueryQpResp) -> QpAttributes {
         retries: Some(reply.retry_cnt),
         rnr_timer: RnrTimer::from_code(reply.min_rnr_timer),
         rnr_retries: Some(reply.rnr_retry),
-        qkey: None,
-        awaits_drain: None,
+        qkey: Some(reply.qkey),
+        awaits_drain: Some(reply.sq_draining != 0),
     }
 }
 

@@ -44,6 +44,10 @@ abi! {
         MODIFY_QP = 26,
         DESTROY_QP = 27,
         POST_SEND = 28,
+        CREATE_SRQ = 32,
+        MODIFY_SRQ = 33,
+        QUERY_SRQ = 34,
+        DESTROY_SRQ = 35,
         FLAG_EXTENDED = 1 << 31,
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod ioctl;
 pub(crate) mod memory;
 pub(crate) mod port;
 pub(crate) mod qp;
+pub(crate) mod srq;
 pub(crate) mod values;
 
 pub use command::{Command, Contained, Encoding};
@@ -17,6 +18,7 @@ pub use doorbell::Doorbell;
 pub use memory::*;
 pub use port::*;
 pub use qp::*;
+pub use srq::*;
 pub use values::*;
 
 use crate::Errno;

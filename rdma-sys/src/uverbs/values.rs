@@ -28,6 +28,12 @@ abi! {
         DEST_QPN = 1 << 20,
     }
 
+    /// Bits of a shared receive queue's `attr_mask`.
+    constants srq_attr_mask: u32 = "IBV_SRQ_" {
+        MAX_WR = 1 << 0,
+        LIMIT = 1 << 1,
+    }
+
     /// States of a queue pair.
     constants qp_state: u8 = "IBV_QPS_" {
         RESET = 0,
