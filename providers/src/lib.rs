@@ -5,6 +5,7 @@
 pub mod completions;
 pub mod contract;
 mod kernel;
+pub mod machine;
 pub mod queues;
 mod ring;
 pub mod rxe;

@@ -11,6 +11,7 @@
 //! ```
 
 mod bytes;
+mod cable;
 mod checks;
 mod end;
 mod process;
@@ -18,6 +19,7 @@ mod suite;
 
 pub use anyhow::Result;
 pub use bytes::{FILLER, Guarded, assert_bytes, buffer_of, pattern};
+pub use cable::{Cable, ip, own_name};
 pub use checks::{
     assert_enters_error_state, assert_error, assert_mentions, next_completion, refusal,
     take_completions,

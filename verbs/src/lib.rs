@@ -55,6 +55,7 @@ mod device;
 mod domain;
 mod gate;
 mod limits;
+pub mod link;
 mod memory;
 mod queues;
 pub mod raw;

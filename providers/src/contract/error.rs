@@ -12,6 +12,7 @@ struct Details {
     kind: ErrorKind,
     verb: &'static str,
     message: String,
+    remedy: Option<String>,
     errno: i32,
 }
 
@@ -78,7 +79,8 @@ impl Error {
     #[doc(hidden)]
     #[cold]
     pub fn new(kind: ErrorKind, verb: &'static str, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind, verb, message: message.to_string(), errno: kind.errno() }))
+        let (message, errno) = (message.to_string(), kind.errno());
+        Self(Box::new(Details { kind, verb, message, remedy: None, errno }))
     }
 
     /// A failed system call.
@@ -119,6 +121,24 @@ impl Error {
         self.explain(kind, explanation)
     }
 
+    /// Adds the shell command that mends the failure.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_remedy(mut self, command: impl fmt::Display) -> Self {
+        self.0.remedy = Some(command.to_string());
+        self
+    }
+
+    /// What went wrong, without the [verb](Self::verb) and the [remedy](Self::remedy).
+    pub fn reason(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The shell command that mends a fault of the machine's set-up. Most need root.
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -137,7 +157,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.verb, self.0.message)
+        write!(f, "{}: {}", self.0.verb, self.0.message)?;
+        self.remedy().map_or(Ok(()), |command| write!(f, "; run `{command}`"))
     }
 }
 

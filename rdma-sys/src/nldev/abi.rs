@@ -28,6 +28,7 @@ abi! {
     /// Flags of a message.
     constants flags: u16 = "NLM_F_" {
         REQUEST = 1,
+        ACK = 4,
         DUMP = 0x300,
     }
 
@@ -50,19 +51,35 @@ abi! {
     /// Requests.
     constants command: u16 = "RDMA_NLDEV_CMD_" {
         GET = 1,
+        NEWLINK = 3,
+        DELLINK = 4,
+        PORT_GET = 5,
+        SYS_GET = 6,
         GET_CHARDEV = 15,
+        RES_CTX_GET = 22,
     }
 
     /// Attribute types.
     constants attribute: u16 = "RDMA_NLDEV_ATTR_" {
         DEV_INDEX = 1,
         DEV_NAME = 2,
+        PORT_INDEX = 3,
         NODE_GUID = 6,
         DEV_NODE_TYPE = 14,
+        RES_PID = 28,
+        NDEV_NAME = 51,
+        LINK_TYPE = 65,
         CHARDEV_TYPE = 69,
         CHARDEV_NAME = 70,
         CHARDEV_ABI = 71,
         CHARDEV = 72,
         UVERBS_DRIVER_ID = 73,
+        RES_CTX = 86,
+        RES_CTX_ENTRY = 87,
+    }
+
+    /// Attribute types of the settings that all devices share.
+    constants setting: u16 = "RDMA_NLDEV_SYS_ATTR_" {
+        NETNS_MODE = 66,
     }
 }

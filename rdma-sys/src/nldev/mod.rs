@@ -1,15 +1,16 @@
-//! Device discovery over RDMA netlink.
+//! Finding, making and deleting devices over RDMA netlink.
 
 pub(crate) mod abi;
 mod wire;
 
+use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 
 use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use crate::Errno;
-use abi::{attribute, command, flags};
+use abi::{attribute, command, flags, setting};
 use wire::{Attributes, Progress};
 
 pub use abi::node_type;
@@ -98,6 +99,48 @@ impl Socket {
             [(attribute::DEV_INDEX, &index.to_ne_bytes()), (attribute::CHARDEV_TYPE, b"uverbs\0")];
         let mut nodes = self.exchange(command::GET_CHARDEV, 0, &attributes, CharDevice::parse)?;
         nodes.pop().ok_or(Errno::BADMSG)
+    }
+
+    /// The name of a port's network interface, if it has one in this network namespace.
+    pub fn interface(&mut self, index: u32, port: u32) -> Result<Option<String>, Errno> {
+        let attributes: [(u16, &[u8]); 2] = [
+            (attribute::DEV_INDEX, &index.to_ne_bytes()),
+            (attribute::PORT_INDEX, &port.to_ne_bytes()),
+        ];
+        let parse = |reply: Attributes<'_>| Ok(reply.text(attribute::NDEV_NAME).ok());
+        self.exchange(command::PORT_GET, 0, &attributes, parse)?.pop().ok_or(Errno::BADMSG)
+    }
+
+    /// Whether every network namespace sees every device.
+    pub fn devices_are_shared(&mut self) -> Result<bool, Errno> {
+        let parse = |reply: Attributes<'_>| Ok(reply.number::<u8>(setting::NETNS_MODE)? != 0);
+        self.exchange(command::SYS_GET, 0, &[], parse)?.pop().ok_or(Errno::BADMSG)
+    }
+
+    /// For each context of a device, the thread that opened it, if this PID namespace has it.
+    pub fn context_owners(&mut self, index: u32) -> Result<Vec<Option<u32>>, Errno> {
+        let attributes: [(u16, &[u8]); 1] = [(attribute::DEV_INDEX, &index.to_ne_bytes())];
+        let parse = |reply: Attributes<'_>| -> Result<Vec<_>, Errno> {
+            let contexts = reply.nested(attribute::RES_CTX)?.entries(attribute::RES_CTX_ENTRY)?;
+            Ok(contexts.iter().map(|context| context.number(attribute::RES_PID).ok()).collect())
+        };
+        Ok(self.exchange(command::RES_CTX_GET, flags::DUMP, &attributes, parse)?.concat())
+    }
+
+    /// Makes a software device on a network interface. The kernel cuts long names short.
+    pub fn add_link(&mut self, name: &CStr, driver: &CStr, interface: &CStr) -> Result<(), Errno> {
+        let attributes = [
+            (attribute::DEV_NAME, name.to_bytes_with_nul()),
+            (attribute::LINK_TYPE, driver.to_bytes_with_nul()),
+            (attribute::NDEV_NAME, interface.to_bytes_with_nul()),
+        ];
+        self.exchange(command::NEWLINK, flags::ACK, &attributes, |_| Ok(())).map(drop)
+    }
+
+    /// Deletes a software device. This blocks while the device is open, and no signal ends that.
+    pub fn delete_link(&mut self, index: u32) -> Result<(), Errno> {
+        let attributes: [(u16, &[u8]); 1] = [(attribute::DEV_INDEX, &index.to_ne_bytes())];
+        self.exchange(command::DELLINK, flags::ACK, &attributes, |_| Ok(())).map(drop)
     }
 
     fn exchange<T>(

@@ -66,6 +66,18 @@ fn a_node_has_its_numbers_decoded() {
 }
 
 #[test]
+fn owners_come_from_nested_entries_and_may_be_hidden() {
+    let nest = |attributes: &[(u16, &[u8])]| {
+        wire::request(0, 0, 0, attributes).split_off(size_of::<MessageHeader>())
+    };
+    let visible = nest(&[(attribute::RES_PID, 77u32.as_bytes())]);
+    let table = nest(&[(attribute::RES_CTX_ENTRY, &visible), (attribute::RES_CTX_ENTRY, &[])]);
+    let reply = wire::request(command::RES_CTX_GET, 0, 1, &[(attribute::RES_CTX, &table)]);
+    let (mut socket, _kernel) = answering(&[reply.clone(), reply, ending(message::DONE, 0)]);
+    assert_eq!(socket.context_owners(4), Ok(vec![Some(77), None, Some(77), None]));
+}
+
+#[test]
 fn failures_surface_as_errnos() {
     for (reply, errno) in [
         (ending(message::ERROR, -libc::EPERM), Errno::PERM),

@@ -76,6 +76,23 @@ impl<'a> Attributes<'a> {
         Ok(text.map_err(|_| Errno::BADMSG)?.to_string_lossy().into_owned())
     }
 
+    /// The attributes inside one.
+    pub(super) fn nested(self, wanted: u16) -> Result<Self, Errno> {
+        self.find(wanted).map(Self)
+    }
+
+    /// The attributes inside each one of this type.
+    pub(super) fn entries(mut self, wanted: u16) -> Result<Vec<Self>, Errno> {
+        let mut entries = Vec::new();
+        while !self.0.is_empty() {
+            let (header, value) = take_record(&mut self.0, |h: &AttributeHeader| h.nla_len.into())?;
+            if header.nla_type == wanted {
+                entries.push(Self(value));
+            }
+        }
+        Ok(entries)
+    }
+
     fn find(mut self, wanted: u16) -> Result<&'a [u8], Errno> {
         loop {
             let (header, value) = take_record(&mut self.0, |h: &AttributeHeader| h.nla_len.into())?;
