@@ -1,7 +1,7 @@
 //! Pairs each kernel device with the provider that drives it.
 
 use crate::contract::{
-    Context, Device, DeviceInfo, Error, ErrorKind, OpenOptions, Provider, Result,
+    Context, Device, DeviceInfo, Error, ErrorKind, OpenOptions, PciLocation, Provider, Result,
 };
 use crate::{rxe, uverbs};
 use std::sync::Arc;
@@ -23,6 +23,8 @@ impl KernelDevice {
             name: device.name.clone(),
             guid: device.guid,
             transport: device.transport,
+            node_type: device.node_type,
+            kernel_index: device.index,
             provider: (device.driver_id == rdma_verbs_sys::rxe::DRIVER_ID).then_some(Provider::Rxe),
         };
         Self { info, device }
@@ -36,6 +38,14 @@ impl Device for KernelDevice {
 
     fn is_active(&self) -> bool {
         self.device.is_active()
+    }
+
+    fn interface(&self, port: u8) -> Option<String> {
+        self.device.interface(port)
+    }
+
+    fn pci(&self) -> Option<PciLocation> {
+        self.device.pci()
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {

@@ -1,7 +1,8 @@
 //! `verbs`: tools for RDMA devices, on the safe API of `rdma-verbs`.
 #![forbid(unsafe_code)]
 
-mod devinfo;
+mod completions;
+mod interrupt;
 mod link;
 mod loopback;
 mod numbers;
@@ -9,19 +10,33 @@ mod output;
 mod pattern;
 mod perf;
 mod pingpong;
+mod query;
 mod rendezvous;
 mod tuning;
 mod watchdog;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use query::{devices, devinfo, gids};
 use std::process::ExitCode;
+
+const EXAMPLES: &str = "Examples:
+  verbs devices                     what this machine has
+  verbs pingpong --loopback         whether the default device works
+  verbs perf write bw --loopback    how fast it is
+  verbs help perf                   a command's options and examples";
 
 /// Tools for RDMA devices
 #[derive(Parser)]
-#[command(name = "verbs", version, args_override_self = true)]
+#[command(name = "verbs", version, args_override_self = true, after_help = EXAMPLES)]
 enum Command {
+    /// Print a script that completes commands and options in a shell
+    Completions(completions::Options),
+    /// List the devices, with their providers and network interfaces
+    Devices(devices::Options),
     /// Print each device's identity and ports, as ibv_devinfo does
     Devinfo(devinfo::Options),
+    /// List the live GIDs of each port, with their types and network interfaces
+    Gids(gids::Options),
     /// Measure the latency or the bandwidth of sends, writes, reads or atomics
     Perf(perf::Options),
     /// Bounce messages off a peer, which may be ibv_rc_pingpong, and time them
@@ -30,11 +45,15 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Completions(options) => completions::run(&options, Command::command()),
+        Command::Devices(options) => devices::run(&options),
         Command::Devinfo(options) => devinfo::run(&options),
+        Command::Gids(options) => gids::run(&options),
         Command::Perf(options) => perf::run(&options),
         Command::Pingpong(options) => pingpong::run(&options),
     };
     match result {
+        Err(error) if error.is::<interrupt::Interrupted>() => interrupt::exit(),
         Err(error) if !error.is::<output::ReaderGone>() => {
             output::warn(format_args!("{error:#}"));
             ExitCode::FAILURE

@@ -1,8 +1,10 @@
 //! Printing that does not panic when nobody reads.
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::{array, iter};
 
 /// Standard output is a pipe whose reader has left. The program ends, but has not failed.
 #[derive(Debug, thiserror::Error)]
@@ -34,5 +36,36 @@ pub fn warn(text: impl Display) {
 pub fn status(text: impl Display) {
     if io::stderr().is_terminal() {
         warn(text);
+    }
+}
+
+/// Prints a value as indented JSON.
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string_pretty(value)?)
+}
+
+/// Prints rows under their titles, in columns as wide as their contents.
+pub fn table<const N: usize>(titles: [&str; N], rows: &[[String; N]]) -> Result<()> {
+    let rows = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell)));
+    let rows: Vec<_> = iter::once(titles.map(String::from)).chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [_; N] = array::from_fn(|column| width(column).unwrap_or(0) + 2);
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        line(cells.collect::<String>().trim_end())
+    })
+}
+
+/// Escapes the characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(show).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_control_characters_are_escaped() {
+        assert_eq!(super::printable("é'\x1b[2J\n\u{9b}"), r"é'\u{1b}[2J\n\u{9b}");
     }
 }

@@ -3,6 +3,7 @@
 //! A receive never fails by itself. The watchdog aborts the queue pair, which flushes it. But
 //! `shm0` keeps back memory that a stopped peer may still write to, so waits also ask the watchdog.
 
+use crate::interrupt;
 use crate::link::{Link, Missing};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rdma_verbs::{Completion, CompletionQueue, QueuePairHandle};
@@ -32,11 +33,12 @@ struct Shared {
 }
 
 impl Watchdog {
-    /// Aborts `qp` when `link` closes, or after `patience` without [progress](Self::note) at
-    /// either end.
+    /// Aborts `qp` at Ctrl-C, when `link` closes, or after `patience` without
+    /// [progress](Self::note) at either end.
     ///
     /// There is a `link` only if the peer has a watchdog on its other end.
     pub fn start(qp: QueuePairHandle, link: Option<Link>, patience: Duration) -> Result<Self> {
+        interrupt::catch()?;
         let (sender, verdict) = mpsc::channel();
         let shared = Arc::new(Shared { progress: 0.into(), gave_up: false.into(), link });
         let watchdog = Self { shared: shared.clone(), verdict };
@@ -78,7 +80,9 @@ impl Watchdog {
 
     /// The reason for the abort, if there was one, or else `error`.
     pub fn explain(&self, error: Error) -> Error {
-        self.verdict.try_recv().ok().and_then(Result::err).unwrap_or(error)
+        // With `--loopback`, Ctrl-C reaches the peer too, which may be the first to leave.
+        let verdict = || self.verdict.try_recv().ok()?.err();
+        interrupt::check().err().or_else(verdict).unwrap_or(error)
     }
 
     /// Stays until the peer is done too: it may still need its last message acknowledged.
@@ -97,6 +101,7 @@ impl Shared {
         // Ticks are counted, not timed, so that stopping and resuming both ends is no silence.
         let (mut seen, mut silence) = (0, Duration::ZERO);
         while silence < patience {
+            interrupt::check()?;
             match self.link.as_ref().map(|link| link.receive_within(TICK)) {
                 None => thread::sleep(TICK),
                 Some(Ok(FAREWELL)) => return Ok(()),

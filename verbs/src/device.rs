@@ -1,4 +1,6 @@
-use crate::{Context, Error, ErrorKind, OpenOptions, Provider, Result, Transport, contract};
+use crate::{
+    Context, Error, ErrorKind, NodeType, OpenOptions, Provider, Result, Transport, contract,
+};
 use std::sync::Arc;
 use std::{env, fmt};
 
@@ -68,6 +70,33 @@ impl Device {
     /// The transport family.
     pub fn transport(&self) -> Transport {
         self.0.info().transport
+    }
+
+    /// What it is in its network.
+    pub fn node_type(&self) -> NodeType {
+        self.0.info().node_type
+    }
+
+    /// The kernel's number for it, which survives a rename. A built-in device has none, and without
+    /// netlink it is unknown.
+    #[doc(alias = "ibv_get_device_index")]
+    pub fn kernel_index(&self) -> Option<u32> {
+        self.0.info().kernel_index
+    }
+
+    /// The network interface that a port runs on now, if it is in this network namespace.
+    pub fn interface(&self, port: u8) -> Option<String> {
+        self.0.interface(port)
+    }
+
+    /// Its PCI address, such as `0000:3b:00.0`. A software device gives its network card's.
+    pub fn pci_address(&self) -> Option<String> {
+        Some(self.0.pci()?.address)
+    }
+
+    /// The NUMA node of its [PCI function](Self::pci_address), where its buffers are best kept.
+    pub fn numa_node(&self) -> Option<u32> {
+        self.0.pci()?.numa_node
     }
 
     /// What drives it. Without a provider it cannot be opened.

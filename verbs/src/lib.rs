@@ -84,6 +84,9 @@ pub use rdma_verbs_providers::contract::{
     OpenOptions, PortAttributes, PortState, Provider, QpAttributes, QpState, QueueLimits,
     RemoteKey, Result, RnrTimer, Status, Transport,
 };
+pub use rdma_verbs_providers::contract::{
+    CqModerationCaps, NodeType, OdpCaps, PacketPacingCaps, RssCaps, TagMatchingCaps, TsoCaps,
+};
 pub use refusal::{PostError, Rejected};
 
 use rdma_verbs_providers::contract;

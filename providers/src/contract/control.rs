@@ -6,8 +6,8 @@
 
 use super::{
     Access, AddressVector, Capabilities, DeviceAttributes, DeviceEvent, DeviceInfo, Error,
-    ErrorKind, Features, Gid, GidEntry, LocalKey, Mapping, OpenOptions, PortAttributes,
-    QpAttributes, QpType, QueueLimits, RemoteKey, Result, WindowType,
+    ErrorKind, Features, Gid, GidEntry, LocalKey, Mapping, OpenOptions, PciLocation,
+    PortAttributes, QpAttributes, QpType, QueueLimits, RemoteKey, Result, WindowType,
 };
 use crate::completions::CompletionRing;
 use crate::queues::{AnyRecvRing, AnySendRing};
@@ -20,6 +20,14 @@ pub trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
     /// Whether any port is active. It needs no permission to open the device.
     fn is_active(&self) -> bool;
+    /// The network interface beneath a port.
+    fn interface(&self, _port: u8) -> Option<String> {
+        None
+    }
+    /// Its PCI function, or that of the network card beneath it.
+    fn pci(&self) -> Option<PciLocation> {
+        None
+    }
     /// Opens it, or says why not.
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Context>>;
 }

@@ -1,5 +1,7 @@
-use super::Features;
 use super::open_enum::open_enum;
+use super::{
+    CqModerationCaps, Features, OdpCaps, PacketPacingCaps, RssCaps, TagMatchingCaps, TsoCaps,
+};
 use std::fmt;
 
 /// The code that drives a device.
@@ -33,8 +35,42 @@ pub struct DeviceInfo {
     pub guid: u64,
     /// The transport family.
     pub transport: Transport,
+    /// What it is in its network.
+    pub node_type: NodeType,
+    /// The kernel's number for it, where netlink gave one.
+    pub kernel_index: Option<u32>,
     /// `None` for a device that no provider drives.
     pub provider: Option<Provider>,
+}
+
+/// A function on the PCI bus.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PciLocation {
+    /// Such as `0000:3b:00.0`.
+    pub address: String,
+    /// The nearest memory, on a machine that tells.
+    pub numa_node: Option<u32>,
+}
+
+open_enum! {
+    /// What a device is in its network.
+    #[doc(alias = "ibv_node_type")]
+    NodeType(u8) {
+        /// An InfiniBand or RoCE adapter.
+        CHANNEL_ADAPTER = 1,
+        /// An InfiniBand switch.
+        SWITCH = 2,
+        /// An InfiniBand router.
+        ROUTER = 3,
+        /// An iWARP adapter.
+        RNIC = 4,
+        /// Cisco usNIC.
+        USNIC = 5,
+        /// Cisco usNIC on UDP.
+        USNIC_UDP = 6,
+        /// A kind of the vendor's own, such as EFA.
+        UNSPECIFIED = 7,
+    }
 }
 
 /// How to open a device.
@@ -170,6 +206,44 @@ pub struct DeviceAttributes {
     pub max_pkeys: u16,
     /// The delay before an acknowledgement, as the exponent in 4.096 µs × 2ⁿ.
     pub local_ca_ack_delay: u8,
+    /// The most end-to-end contexts, which reliable datagrams use.
+    pub max_ee: u32,
+    /// The most reads and atomics that such a context serves at once.
+    pub max_ee_rd_atom: u32,
+    /// The most reads and atomics that such a context has outstanding.
+    pub max_ee_init_rd_atom: u32,
+    /// The most reliable datagram domains.
+    pub max_rdd: u32,
+    /// The most raw IPv6 queue pairs.
+    pub max_raw_ipv6_qp: u32,
+    /// The most raw Ethertype queue pairs.
+    pub max_raw_ethy_qp: u32,
+    /// The most fast memory regions.
+    pub max_fmr: u32,
+    /// How often one of those can be mapped anew.
+    pub max_map_per_fmr: u32,
+    /// The valid bits of a completion's timestamp; 0 without timestamps.
+    pub completion_timestamp_mask: u64,
+    /// The rate of the timestamps' clock, in kHz; 0 if it is unknown.
+    pub hca_core_clock: u64,
+    /// The `IBV_RAW_PACKET_CAP_*` bits.
+    pub raw_packet_caps: u32,
+    /// The most receive work queues.
+    pub max_wq_type_rq: u32,
+    /// The device's own memory that programs can use, in bytes.
+    pub max_dm_size: u64,
+    /// On-demand paging.
+    pub odp_caps: OdpCaps,
+    /// TCP segmentation offload.
+    pub tso_caps: TsoCaps,
+    /// Receive-side scaling.
+    pub rss_caps: RssCaps,
+    /// Rate limits.
+    pub packet_pacing_caps: PacketPacingCaps,
+    /// Tag matching.
+    pub tm_caps: TagMatchingCaps,
+    /// Completion moderation.
+    pub cq_mod_caps: CqModerationCaps,
 }
 
 open_enum! {

@@ -14,6 +14,7 @@ mod error;
 mod event;
 mod features;
 mod memory;
+mod offloads;
 mod open_enum;
 mod queue_pair;
 mod rings;
@@ -29,12 +30,15 @@ pub use control::{
 };
 pub use device::{
     AtomicSupport, Capabilities, CommandPath, DeviceAttributes, DeviceInfo, LinkLayer, Mtu,
-    OpenOptions, PortAttributes, PortState, Provider, Transport,
+    NodeType, OpenOptions, PciLocation, PortAttributes, PortState, Provider, Transport,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use event::{DeviceEvent, EventKind};
 pub use features::Features;
 pub use memory::{Mapping, copy_shared};
+pub use offloads::{
+    CqModerationCaps, OdpCaps, PacketPacingCaps, RssCaps, TagMatchingCaps, TsoCaps,
+};
 pub use queue_pair::{QpAttributes, QpState, QpType, QueueLimits};
 pub use rings::{RecvRing, SendHeader, SendRing};
 pub use timers::{AckTimeout, RnrTimer};

@@ -50,6 +50,8 @@ impl Device {
             name,
             guid: identity.guid(),
             transport: Transport::INFINIBAND,
+            node_type: contract::NodeType::CHANNEL_ADAPTER,
+            kernel_index: None,
             provider: Some(Provider::Shm),
         };
         Arc::new(Self { info, identity })

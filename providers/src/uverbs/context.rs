@@ -5,7 +5,10 @@ use super::discovery::Device;
 use super::events::EventFile;
 use super::file::{CommandFile, DriverReply};
 use super::sysfs::Folder;
-use crate::contract::{AtomicSupport, DeviceAttributes, Error, ErrorKind, OpenOptions, Result};
+use crate::contract::{
+    AtomicSupport, CqModerationCaps, DeviceAttributes, Error, ErrorKind, OdpCaps, OpenOptions,
+    Result, RssCaps, TagMatchingCaps,
+};
 use rdma_verbs_sys::uverbs::ExQueryDevice;
 use std::sync::Arc;
 
@@ -92,6 +95,46 @@ impl Context {
             max_srq_sge: base.max_srq_sge,
             max_pkeys: base.max_pkeys,
             local_ca_ack_delay: base.local_ca_ack_delay,
+            max_ee: base.max_ee,
+            max_ee_rd_atom: base.max_ee_rd_atom,
+            max_ee_init_rd_atom: base.max_ee_init_rd_atom,
+            max_rdd: base.max_rdd,
+            max_raw_ipv6_qp: base.max_raw_ipv6_qp,
+            max_raw_ethy_qp: base.max_raw_ethy_qp,
+            max_fmr: base.max_fmr,
+            max_map_per_fmr: base.max_map_per_fmr,
+            completion_timestamp_mask: reply.timestamp_mask,
+            hca_core_clock: reply.hca_core_clock,
+            raw_packet_caps: reply.raw_packet_caps,
+            max_wq_type_rq: reply.max_wq_type_rq,
+            max_dm_size: reply.max_dm_size,
+            odp_caps: OdpCaps {
+                general_caps: reply.odp_caps.general_caps,
+                rc_odp_caps: reply.odp_caps.per_transport_caps.rc_odp_caps,
+                uc_odp_caps: reply.odp_caps.per_transport_caps.uc_odp_caps,
+                ud_odp_caps: reply.odp_caps.per_transport_caps.ud_odp_caps,
+                xrc_odp_caps: reply.xrc_odp_caps,
+            },
+            rss_caps: RssCaps {
+                supported_qpts: reply.rss_caps.supported_qpts,
+                max_rwq_indirection_tables: reply.rss_caps.max_rwq_indirection_tables,
+                max_rwq_indirection_table_size: reply.rss_caps.max_rwq_indirection_table_size,
+                ..RssCaps::default()
+            },
+            tm_caps: TagMatchingCaps {
+                max_rndv_hdr_size: reply.tm_caps.max_rndv_hdr_size,
+                max_num_tags: reply.tm_caps.max_num_tags,
+                flags: reply.tm_caps.flags,
+                max_ops: reply.tm_caps.max_ops,
+                max_sge: reply.tm_caps.max_sge,
+            },
+            cq_mod_caps: CqModerationCaps {
+                max_cq_count: reply.cq_moderation_caps.max_cq_moderation_count,
+                max_cq_period: reply.cq_moderation_caps.max_cq_moderation_period,
+            },
+            // These and the hashes of RSS come only in a vendor's own part of the reply.
+            tso_caps: Default::default(),
+            packet_pacing_caps: Default::default(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::node::Node;
 use super::sysfs::{Folder, Root, unless};
-use crate::contract::{Error, ErrorKind, PortState, Result, Transport};
+use crate::contract::{Error, ErrorKind, NodeType, PortState, Result, Transport};
 use rdma_verbs_sys::nldev::{self, CharDevice, node_type};
 use rdma_verbs_sys::uverbs::driver_id;
 
@@ -15,6 +15,9 @@ pub(crate) struct Device {
     pub(crate) name: String,
     pub(crate) guid: u64,
     pub(crate) transport: Transport,
+    pub(crate) node_type: NodeType,
+    /// The kernel's number for it, which only netlink tells.
+    pub(crate) index: Option<u32>,
     pub(crate) driver_id: u32,
     /// An error here waits for whoever opens the device, so that it hides no other device.
     pub(super) node: Result<Node>,
@@ -38,7 +41,8 @@ pub(super) fn discover_in(root: &Root, netlink: Option<nldev::Socket>) -> Result
 fn by_netlink(root: &Root, mut socket: nldev::Socket) -> Option<Vec<Device>> {
     let devices = socket.devices().ok()?.into_iter().map(|device| {
         let node = socket.uverbs_node(device.index).ok();
-        Device::new(root, device.name, device.node_guid, device.node_type, node)
+        let found = Device::new(root, device.name, device.node_guid, device.node_type, node);
+        Device { index: Some(device.index), ..found }
     });
     Some(devices.collect())
 }
@@ -67,6 +71,8 @@ impl Device {
             name,
             guid,
             transport: transport(node_type),
+            node_type: NodeType(node_type),
+            index: None,
             driver_id,
             node: node.map(|node| Node::new(root, &node)),
             root: root.clone(),

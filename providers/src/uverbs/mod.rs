@@ -14,6 +14,7 @@ mod events;
 pub(crate) mod fake;
 mod file;
 mod handle;
+mod location;
 mod memlock;
 mod mr;
 mod node;

@@ -32,6 +32,16 @@ impl Folder {
         Self { path: self.path.join(name), verb: self.verb }
     }
 
+    pub(super) fn name(&self) -> Option<String> {
+        Some(self.path.file_name()?.to_string_lossy().into_owned())
+    }
+
+    /// The folder that this one's links lead to, and those above it, nearest first.
+    pub(super) fn ancestors(&self) -> Vec<Self> {
+        let Ok(real) = fs::canonicalize(&self.path) else { return Vec::new() };
+        real.ancestors().map(|path| Self { path: path.into(), verb: self.verb }).collect()
+    }
+
     /// The names in the folder, in no order.
     pub(super) fn list(&self) -> Result<Vec<String>> {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();

@@ -3,6 +3,7 @@
 mod pair;
 mod perf;
 mod pingpong;
+mod query;
 mod usage;
 
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};

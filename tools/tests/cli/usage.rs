@@ -46,9 +46,11 @@ fn every_flag_of_the_c_tools_is_taken_and_an_unknown_device_is_named() {
 
 #[test]
 fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
-    let (_, closed) = io::pipe().unwrap();
-    let output = verbs("devinfo -l").stdout(closed).output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    for arguments in ["devinfo -l", "devices", "gids --json", "completions zsh", "--help"] {
+        let (_, closed) = io::pipe().unwrap();
+        let output = verbs(arguments).stdout(closed).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{arguments}: {output:?}");
+    }
 
     let full = File::options().write(true).open("/dev/full").unwrap();
     let output = verbs("devinfo -l").stdout(full).output().unwrap();
@@ -56,10 +58,15 @@ fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
 }
 
 #[test]
-fn devinfo_lists_and_prints_shm0() {
-    assert!(succeeded(&verbs("devinfo -l").output().unwrap()).contains("\tshm0\n"));
-    let text = succeeded(&verbs("devinfo -d shm0").output().unwrap());
-    assert!(text.starts_with("hca_id:\tshm0\n") && text.contains("PORT_ACTIVE (4)"), "{text}");
-    let all = verbs("devinfo").output().unwrap().stdout;
-    assert!(String::from_utf8_lossy(&all).ends_with(&text));
+fn every_command_has_examples_and_completions() {
+    let help = succeeded(&verbs("--help").output().unwrap());
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"perf"), "{help}");
+    let script = succeeded(&verbs("completions bash").output().unwrap());
+    for command in commands.into_iter().filter(|command| *command != "help") {
+        let help = succeeded(&verbs(&format!("{command} --help")).output().unwrap());
+        assert!(help.contains("Examples:\n"), "{help}");
+        assert!(script.contains(&format!("verbs,{command})")), "{command}");
+    }
 }
