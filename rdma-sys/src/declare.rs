@@ -21,6 +21,7 @@ pub const IN_KERNEL_HEADERS: &[&[Declaration]] = &[
     crate::rxe::DECLARED,
     crate::uverbs::command::DECLARED,
     crate::uverbs::cq::DECLARED,
+    crate::uverbs::datagram::DECLARED,
     crate::uverbs::device::DECLARED,
     crate::uverbs::doorbell::DECLARED,
     crate::uverbs::ioctl::DECLARED,
@@ -30,11 +31,14 @@ pub const IN_KERNEL_HEADERS: &[&[Declaration]] = &[
     crate::uverbs::srq::DECLARED,
 ];
 
+/// What they define from Linux 6.2 on.
+pub const SINCE_LINUX_6_2: &[&[Declaration]] = &[crate::uverbs::placement::DECLARED];
+
 /// Values that cross the ABI, yet are public only in `infiniband/verbs.h`.
 pub const IN_VERBS_HEADER: &[&[Declaration]] = &[crate::uverbs::values::DECLARED];
 
 /// Declares a module's share of the ABI, and records it in that module's `DECLARED`. A record
-/// that is in neither list above does not compile.
+/// that is in no list above does not compile.
 ///
 /// - `struct Name = "C type" { field: Type, }` is plain data that converts to and from bytes.
 /// - `union` is the same for a union, and `slot` for a struct that holds one. Neither converts

@@ -47,12 +47,34 @@ abi! {
         reserved: u32,
     }
 
+    /// The receiver of a datagram.
+    struct Datagram = "__typeof__(((struct rxe_send_wr *)0)->wr.ud)" {
+        remote_qpn: u32,
+        remote_qkey: u32,
+        pkey_index: u16,
+        reserved: u16,
+        ah_num: u32,
+        pad: [u32; 4],
+        /// Opaque, and used only if `ah_num` is 0.
+        av: [u32; 22],
+    }
+
+    /// The binding of a memory window. `rkey` is its next key.
+    struct Bind = "__typeof__(((struct rxe_send_wr *)0)->wr.mw)" {
+        addr: u64,
+        length: u64,
+        mr_lkey: u32,
+        mw_rkey: u32,
+        rkey: u32,
+        access: u32,
+    }
+
     /// The part of a send request that depends on its opcode.
     union SendOperands = "__typeof__(((struct rxe_send_wr *)0)->wr)" {
         rdma: Rdma,
         atomic: Atomic,
-        /// Opaque; as the largest member, it sets the size.
-        ud: [u64; 15],
+        ud: Datagram,
+        mw: Bind,
     }
 
     /// A send request.
@@ -99,6 +121,17 @@ abi! {
     /// Driver data in the reply to `CreateCq`.
     struct CreateCqResp = "struct rxe_create_cq_resp" {
         mi: MmapInfo,
+    }
+
+    /// Driver data in the reply to `ResizeCq`.
+    struct ResizeCqResp = "struct rxe_resize_cq_resp" {
+        mi: MmapInfo,
+    }
+
+    /// Driver data in the reply to `CreateAh`.
+    struct CreateAhResp = "struct rxe_create_ah_resp" {
+        ah_num: u32,
+        reserved: u32,
     }
 
     /// Driver data in the reply to `CreateQp`.

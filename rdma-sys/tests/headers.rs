@@ -6,10 +6,11 @@ use std::process::Command;
 use std::{env, fs};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use rdma_verbs_sys::declare::{Declaration, IN_KERNEL_HEADERS, IN_VERBS_HEADER};
+use rdma_verbs_sys::declare::{Declaration, IN_KERNEL_HEADERS, IN_VERBS_HEADER, SINCE_LINUX_6_2};
 
 const KERNEL_HEADERS: &[&str] = &[
     "linux/netlink.h",
+    "linux/version.h",
     "rdma/ib_user_ioctl_cmds.h",
     "rdma/ib_user_ioctl_verbs.h",
     "rdma/ib_user_verbs.h",
@@ -26,9 +27,19 @@ const UNCHECKABLE: &[&str] = &[
 ];
 
 fn main() {
+    let kernel = format!(
+        "{}#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 2, 0)\n{}#endif\n",
+        checks(IN_KERNEL_HEADERS),
+        checks(SINCE_LINUX_6_2)
+    );
     let trials = vec![
-        against("kernel_headers", KERNEL_HEADERS, "linux-libc-dev", IN_KERNEL_HEADERS),
-        against("verbs_header", &["infiniband/verbs.h"], "libibverbs-dev", IN_VERBS_HEADER),
+        against("kernel_headers", KERNEL_HEADERS, "linux-libc-dev", &kernel),
+        against(
+            "verbs_header",
+            &["infiniband/verbs.h"],
+            "libibverbs-dev",
+            &checks(IN_VERBS_HEADER),
+        ),
         Trial::test("nothing_bypasses_the_record", || {
             find_bypasses(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
         }),
@@ -36,18 +47,25 @@ fn main() {
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 
-/// A trial of `declared` against `headers`. Without them it is skipped, except in CI.
-fn against(name: &str, headers: &[&str], package: &str, declared: &[&[Declaration]]) -> Trial {
+/// A trial of `checks` against `headers`. Without them it is skipped, except in CI.
+fn against(name: &str, headers: &[&str], package: &str, checks: &str) -> Trial {
     let mut source = String::from("#include <stddef.h>\n");
     source.extend(headers.iter().map(|header| format!("#include <{header}>\n")));
     let skip = compile(&source).is_err() && env::var("CI").as_deref() != Ok("true");
     if skip {
         eprintln!("{name} is skipped: it needs a C compiler and the headers of {package}");
     }
+    source += checks;
+    Trial::test(name, move || compile(&source)).with_ignored_flag(skip)
+}
+
+/// C that compiles only if the headers agree with `declared`.
+fn checks(declared: &[&[Declaration]]) -> String {
+    let mut source = String::new();
     for condition in declared.iter().copied().flatten().flat_map(conditions) {
         writeln!(source, "_Static_assert({condition}, \"{condition}\");").unwrap();
     }
-    Trial::test(name, move || compile(&source)).with_ignored_flag(skip)
+    source
 }
 
 fn conditions(declaration: &Declaration) -> Vec<String> {
@@ -58,7 +76,7 @@ fn conditions(declaration: &Declaration) -> Vec<String> {
         Declaration::Layout { c_type, size, fields } => {
             let mut conditions = vec![format!("sizeof({c_type}) == {size}")];
             for field in *fields {
-                let name = field.name;
+                let name = field.name.trim_start_matches("r#");
                 conditions.push(format!("offsetof({c_type}, {name}) == {}", field.offset));
                 // Newer kernels carve fields out of reserved space.
                 if name != "reserved" {

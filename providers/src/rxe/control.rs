@@ -1,20 +1,46 @@
-//! rxe's control path: the shared uverbs objects, with the driver's rings mapped.
+//! rxe's devices and protection domains: the shared uverbs objects, with the driver's rings mapped.
 #![allow(unsafe_code)]
 
-use super::{RecvQueue, SendQueue};
-use crate::completions::CompletionRing;
+use super::qp;
+use super::resizable::{CompletionQueue, SharedRecvQueue};
 use crate::contract::{
-    self, Access, CqRequest, DeviceAttributes, Features, NewCompletionQueue, NewQueuePair,
-    NewSharedRecvQueue, QpAttributes, QpRequest, QpState, QueueLimits, Result, SrqRequest,
+    self, Access, AddressVector, CqRequest, DeviceAttributes, Features, LocalKey,
+    NewCompletionQueue, NewQueuePair, NewSharedRecvQueue, QpRequest, RemoteKey, Result, SrqRequest,
+    WindowType, downcast,
 };
-use crate::queues::{AnyRecvRing, AnySendRing};
 use crate::ring::Ring;
-use crate::uverbs::{self, CommandFile};
-use rdma_verbs_sys::rxe::{ABI_VERSION, CreateCqResp, CreateQpResp, CreateSrqResp, MmapInfo};
+use crate::uverbs::{self, CommandFile, MemoryRegion};
+use rdma_verbs_sys::rxe::{ABI_VERSION, CreateAhResp, MmapInfo};
+use rdma_verbs_sys::uverbs::{device_cap, placement_cap};
 use std::sync::Arc;
 
-/// Maps the ring that a create command on `file` has just announced.
-fn map_ring(verb: &'static str, file: &CommandFile, place: MmapInfo) -> Result<Ring> {
+/// What rxe has on every kernel.
+const ALWAYS: Features = Features::IMMEDIATE_DATA
+    .union(Features::ATOMICS)
+    .union(Features::ENDPOINT_CONNECT)
+    .union(Features::ORDERED_COMPLETIONS)
+    .union(Features::UNRELIABLE_CONNECTED)
+    .union(Features::DATAGRAMS)
+    .union(Features::MULTICAST)
+    .union(Features::SHARED_RECV_QUEUES)
+    .union(Features::CQ_RESIZE)
+    .union(Features::DRAIN)
+    .union(Features::RESET)
+    .union(Features::FENCED_READS)
+    .union(Features::RNR_RETRY)
+    .union(Features::DEREGISTER_IS_BARRIER);
+
+/// What it has if the device's capability flags say so.
+const FLAGGED: [(u64, Features); 5] = [
+    (device_cap::SRQ_RESIZE, Features::SRQ_RESIZE),
+    (device_cap::MEM_WINDOW_TYPE_2B, Features::MEMORY_WINDOWS),
+    (device_cap::MEM_MGT_EXTENSIONS, Features::SEND_WITH_INVALIDATE),
+    (placement_cap::FLUSH_GLOBAL, Features::FLUSH),
+    (placement_cap::ATOMIC_WRITE, Features::ATOMIC_WRITE),
+];
+
+/// Maps the ring that a command on `file` has just announced.
+pub(super) fn map_ring(verb: &'static str, file: &CommandFile, place: MmapInfo) -> Result<Ring> {
     let mapping = file.map(verb, place.offset, place.size as usize)?;
     // SAFETY: this is a whole rxe ring, and the driver lets each one be mapped only once.
     unsafe { Ring::new(mapping) }
@@ -27,20 +53,16 @@ impl uverbs::Driver for Rxe {
     const ABI_VERSION: u64 = ABI_VERSION;
     const MAX_INLINE_DATA: u32 = 512;
     type ContextReply = ();
-    type CompletionQueue = uverbs::CompletionQueue;
-    type SharedRecvQueue = uverbs::SharedRecvQueue;
+    type CompletionQueue = CompletionQueue;
+    type SharedRecvQueue = SharedRecvQueue;
 
-    fn features(_device: &DeviceAttributes) -> Features {
-        Features::IMMEDIATE_DATA
-            | Features::ATOMICS
-            | Features::ENDPOINT_CONNECT
-            | Features::ORDERED_COMPLETIONS
-            | Features::RESET
-            | Features::DRAIN
-            | Features::FENCED_READS
-            | Features::RNR_RETRY
-            | Features::DEREGISTER_IS_BARRIER
-            | Features::SHARED_RECV_QUEUES
+    fn features(file: &CommandFile, device: &DeviceAttributes) -> Features {
+        let mut features = ALWAYS;
+        for (flag, feature) in FLAGGED {
+            features.set(feature, device.device_cap_flags & flag != 0);
+        }
+        features.set(Features::REREGISTER, MemoryRegion::can_reregister(file));
+        features
     }
 
     fn adopt_pd(pd: uverbs::ProtectionDomain) -> Box<dyn contract::ProtectionDomain> {
@@ -48,15 +70,7 @@ impl uverbs::Driver for Rxe {
     }
 
     fn create_cq(file: &Arc<CommandFile>, request: &CqRequest<'_>) -> Result<NewCompletionQueue> {
-        let (control, CreateCqResp { mi }) = uverbs::CompletionQueue::new(file, request)?;
-        let ring = map_ring("create_cq", file, mi)?;
-        Ok(NewCompletionQueue {
-            control: Box::new(control),
-            capacity: ring.capacity(),
-            // SAFETY: rxe queues a request's one entry as it takes the request off its ring, from
-            // the task that writes its pieces.
-            ring: unsafe { CompletionRing::filled_by_kernel(ring) },
-        })
+        CompletionQueue::create(file, request)
     }
 }
 
@@ -70,69 +84,62 @@ impl contract::ProtectionDomain for ProtectionDomain {
         access: Access,
     ) -> Result<Box<dyn contract::Registration>> {
         // SAFETY: the caller's contract is passed on, and rxe takes no driver data.
-        let (region, ()) =
-            unsafe { uverbs::MemoryRegion::new(&self.0, start, length, access, &()) }?;
-        Ok(Box::new(region))
+        let (region, ()) = unsafe { MemoryRegion::new(&self.0, start, length, access, &()) }?;
+        Ok(Box::new(Registration(region)))
     }
 
     fn create_qp(&self, request: &QpRequest<'_>) -> Result<NewQueuePair> {
-        const VERB: &str = "create_qp";
-        let (qp, CreateQpResp { rq_mi, sq_mi }) =
-            uverbs::QueuePair::new::<Rxe, _>(&self.0, request)?;
-        let map = |place| map_ring(VERB, self.0.file(), place);
-        let send = SendQueue::new(map(sq_mi)?, qp.doorbell());
-        let recv = request.srq.is_none().then(|| map(rq_mi).map(RecvQueue::new)).transpose()?;
-
-        let accepted = qp.limits();
-        Ok(NewQueuePair {
-            number: qp.number(),
-            // Depths come from the rings, as Linux 6.1 replies with them before they are rounded up.
-            limits: QueueLimits {
-                send_depth: send.depth(),
-                recv_depth: recv.as_ref().map_or(0, RecvQueue::depth),
-                send_pieces: accepted.send_pieces.min(send.max_pieces()),
-                recv_pieces: accepted
-                    .recv_pieces
-                    .min(recv.as_ref().map_or(0, RecvQueue::max_pieces)),
-                inline_bytes: accepted.inline_bytes.min(send.max_inline()),
-            },
-            control: Box::new(QueuePair(qp)),
-            send: AnySendRing::Rxe(send),
-            recv: recv.map(AnyRecvRing::Rxe),
-        })
+        qp::create(&self.0, request)
     }
 
     fn create_srq(&self, request: &SrqRequest) -> Result<NewSharedRecvQueue> {
-        let (srq, CreateSrqResp { mi, .. }) = uverbs::SharedRecvQueue::new(&self.0, request)?;
-        let queue = RecvQueue::new(map_ring("create_srq", srq.file(), mi)?);
-        Ok(NewSharedRecvQueue {
-            depth: queue.depth(),
-            pieces: srq.pieces().min(queue.max_pieces()),
-            control: Box::new(srq),
-            ring: AnyRecvRing::Rxe(queue),
-        })
+        SharedRecvQueue::create(&self.0, request)
+    }
+
+    fn create_ah(&self, path: &AddressVector) -> Result<Box<dyn contract::AddressHandle>> {
+        let (handle, CreateAhResp { ah_num, .. }) = uverbs::AddressHandle::new(&self.0, path)?;
+        Ok(Box::new(AddressHandle { _handle: handle, number: ah_num }))
+    }
+
+    fn alloc_window(&self, kind: WindowType) -> Result<Box<dyn contract::Window>> {
+        Ok(Box::new(uverbs::Window::new(&self.0, kind)?))
     }
 }
 
-struct QueuePair(uverbs::QueuePair);
+struct Registration(MemoryRegion);
 
-impl contract::QueuePair for QueuePair {
-    fn modify(&self, attributes: &QpAttributes) -> Result<()> {
-        self.0.modify(attributes)?;
-        if attributes.state == Some(QpState::RESET) {
-            // On Linux 6.12 a reset with sends still queued leaves the driver's cursor behind the
-            // ring's consumer, and the dropped slots go out after the next connect. A second
-            // reset, of the ring that is now empty, brings the cursor level.
-            self.0.modify(attributes)?;
-        }
-        Ok(())
+impl contract::Registration for Registration {
+    fn local_key(&self) -> LocalKey {
+        self.0.local_key()
     }
 
-    fn query(&self) -> Result<QpAttributes> {
-        self.0.query()
+    fn remote_key(&self) -> RemoteKey {
+        self.0.remote_key()
     }
 
-    fn destroy(self: Box<Self>) -> Result<()> {
-        self.0.destroy()
+    fn deregister(self: Box<Self>) -> Result<()> {
+        Box::new(self.0).deregister()
+    }
+
+    unsafe fn reregister(
+        &mut self,
+        pd: &dyn contract::ProtectionDomain,
+        access: Access,
+    ) -> Result<()> {
+        let ProtectionDomain(pd) = downcast("rereg_mr", pd)?;
+        // SAFETY: the caller's contract is passed on.
+        unsafe { self.0.change(pd, access) }
+    }
+}
+
+struct AddressHandle {
+    _handle: uverbs::AddressHandle,
+    /// What the driver looks it up by, each time that it transmits.
+    number: u32,
+}
+
+impl contract::AddressHandle for AddressHandle {
+    fn id(&self) -> u64 {
+        self.number.into()
     }
 }

@@ -16,7 +16,9 @@ pub(super) struct Producer {
 
 impl Producer {
     pub(super) fn new(ring: Ring) -> Self {
-        Self { ring, next: 0, consumed: 0 }
+        // A ring that a resize made starts with its predecessor's entries.
+        let next = (ring.producer().load(Ordering::Relaxed) & ring.capacity()) as usize;
+        Self { ring, next, consumed: 0 }
     }
 
     #[inline(always)]

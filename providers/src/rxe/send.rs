@@ -1,12 +1,17 @@
 #![allow(unsafe_code)]
 
 use super::producer::{Producer, start_payload, write_pieces};
-use crate::contract::{RemoteAddress, SendFlags, SendHeader, SendOperation, SendRing, Sge};
+use crate::contract::{
+    DatagramTarget, FlushExtent, Placement, RemoteAddress, RemoteKey, SendFlags, SendHeader,
+    SendOperation, SendRing, Sge,
+};
 use crate::ring::Ring;
 use crate::uverbs::Doorbell;
 use rdma_verbs_sys::rxe::{self as abi, DmaInfo, SendWqe};
-use rdma_verbs_sys::uverbs::{send_flags, wr_opcode};
+use rdma_verbs_sys::uverbs::{RxeFlush, flush, placement_opcode, send_flags, wr_opcode};
 use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 // The flags go into the ring as they are.
 const _: () = assert!(
@@ -20,11 +25,13 @@ const _: () = assert!(
 pub struct SendQueue {
     producer: Producer,
     doorbell: Doorbell,
+    /// The queue pair's own Q_Key.
+    qkey: Arc<AtomicU32>,
 }
 
 impl SendQueue {
-    pub(super) fn new(ring: Ring, doorbell: Doorbell) -> Self {
-        Self { producer: Producer::new(ring), doorbell }
+    pub(super) fn new(ring: Ring, doorbell: Doorbell, qkey: Arc<AtomicU32>) -> Self {
+        Self { producer: Producer::new(ring), doorbell, qkey }
     }
 
     pub(super) fn depth(&self) -> u32 {
@@ -55,14 +62,22 @@ impl SendRing for SendQueue {
             #[inline(always)]
             |wqe: *mut SendWqe| unsafe {
                 (*wqe).wr.wr_id = header.id;
-                (*wqe).wr.opcode = write_operands(wqe, header.operation);
+                (*wqe).wr.opcode = write_operands(wqe, header.operation, &self.qkey);
                 (*wqe).wr.send_flags = header.flags.bits();
                 (*wqe).status = 0;
                 (*wqe).state = 0;
-                if header.flags.contains(SendFlags::INLINE) {
-                    write_inline(&raw mut (*wqe).dma, length, pieces);
-                } else {
-                    write_pieces(&raw mut (*wqe).dma, length, pieces);
+                let dma = &raw mut (*wqe).dma;
+                match header.operation {
+                    // These two have no pieces, yet the kernel takes a length from the payload.
+                    SendOperation::Flush { extent, .. } => start_payload(dma, covered(extent), 0),
+                    SendOperation::AtomicWrite { value, .. } => {
+                        dma.add(1).cast::<u64>().write(value);
+                        start_payload(dma, 8, 0);
+                    }
+                    _ if header.flags.contains(SendFlags::INLINE) => {
+                        write_inline(dma, length, pieces)
+                    }
+                    _ => write_pieces(dma, length, pieces),
                 }
             },
         );
@@ -83,7 +98,11 @@ impl SendRing for SendQueue {
 ///
 /// `wqe` is a claimed slot.
 #[inline(always)]
-unsafe fn write_operands(wqe: *mut SendWqe, operation: SendOperation) -> u32 {
+unsafe fn write_operands(
+    wqe: *mut SendWqe,
+    operation: SendOperation,
+    own_qkey: &Arc<AtomicU32>,
+) -> u32 {
     // SAFETY: the caller owns the slot.
     let with_imm = |imm: Option<u32>, plain, immediate| unsafe {
         let Some(imm) = imm else { return plain };
@@ -107,6 +126,20 @@ unsafe fn write_operands(wqe: *mut SendWqe, operation: SendOperation) -> u32 {
             reserved: 0,
         };
     };
+    // SAFETY: the caller owns the slot.
+    let address = |to: DatagramTarget| unsafe {
+        // The driver would send a key with the top bit set as it is.
+        let is_own = to.qkey.cast_signed() < 0;
+        (*wqe).wr.wr.ud.remote_qkey =
+            if is_own { own_qkey.load(Ordering::Relaxed) } else { to.qkey };
+        (*wqe).wr.wr.ud.remote_qpn = to.qp_number;
+        (*wqe).wr.wr.ud.ah_num = to.handle as u32;
+    };
+    // SAFETY: the caller owns the slot.
+    let invalidating = |key: RemoteKey, opcode| unsafe {
+        (*wqe).wr.ex = key.0;
+        opcode
+    };
     match operation {
         SendOperation::Send { imm } => with_imm(imm, wr_opcode::SEND, wr_opcode::SEND_WITH_IMM),
         SendOperation::Write { to, imm } => {
@@ -125,7 +158,56 @@ unsafe fn write_operands(wqe: *mut SendWqe, operation: SendOperation) -> u32 {
             aim_atomic(word, expected, new);
             wr_opcode::ATOMIC_CMP_AND_SWP
         }
-        _ => unreachable!("the device does not announce it"),
+        SendOperation::SendTo { to, imm } => {
+            address(to);
+            with_imm(imm, wr_opcode::SEND, wr_opcode::SEND_WITH_IMM)
+        }
+        SendOperation::SendInvalidate { key } => invalidating(key, wr_opcode::SEND_WITH_INV),
+        SendOperation::Invalidate { key } => invalidating(key, wr_opcode::LOCAL_INV),
+        SendOperation::Bind(binding) => {
+            let operands = abi::Bind {
+                addr: binding.address,
+                length: binding.length,
+                mr_lkey: binding.region.0,
+                mw_rkey: binding.window.0,
+                rkey: binding.new_key.0,
+                access: binding.access.bits(),
+            };
+            // SAFETY: the caller owns the slot.
+            unsafe { (*wqe).wr.wr.mw = operands };
+            wr_opcode::BIND_MW
+        }
+        SendOperation::Flush { at, extent, placement } => {
+            let operands = RxeFlush {
+                remote_addr: at.address,
+                length: covered(extent),
+                rkey: at.key.0,
+                r#type: match placement {
+                    Placement::Global => flush::GLOBAL,
+                    Placement::Persistent => flush::PERSISTENT,
+                },
+                level: if extent == FlushExtent::Registration { flush::MR } else { flush::RANGE },
+            };
+            // SAFETY: the caller owns the slot, and these operands are one more member of the union.
+            unsafe {
+                (*wqe).iova = at.address;
+                (&raw mut (*wqe).wr.wr).cast::<RxeFlush>().write(operands);
+            }
+            placement_opcode::FLUSH
+        }
+        SendOperation::AtomicWrite { word, .. } => {
+            aim(word);
+            placement_opcode::ATOMIC_WRITE
+        }
+    }
+}
+
+/// The length that a flush carries.
+#[inline(always)]
+fn covered(extent: FlushExtent) -> u32 {
+    match extent {
+        FlushExtent::Bytes(length) => length,
+        FlushExtent::Registration => 0,
     }
 }
 

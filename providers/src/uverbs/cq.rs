@@ -3,7 +3,7 @@
 use super::file::{CommandFile, DriverReply};
 use super::handle::Handle;
 use crate::contract::{self, CqRequest, Result};
-use rdma_verbs_sys::uverbs::{CreateCq, DestroyCq, ReqNotifyCq};
+use rdma_verbs_sys::uverbs::{CreateCq, DestroyCq, ReqNotifyCq, ResizeCq};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
@@ -29,6 +29,16 @@ impl CompletionQueue {
             file.call("destroy_cq", &DestroyCq { cq_handle, ..Default::default() }).map(drop)
         });
         Ok((Self { handle }, driver))
+    }
+
+    pub(crate) fn file(&self) -> &CommandFile {
+        &self.handle.file
+    }
+
+    /// Has the driver make a ring of another capacity, and gives what it says of that.
+    pub(crate) fn replace_ring<Out: DriverReply>(&self, cqe: u32) -> Result<Out> {
+        let request = ResizeCq { cq_handle: self.handle.id, cqe, ..Default::default() };
+        self.file().call_driver("resize_cq", &request).map(|(_, driver)| driver)
     }
 }
 

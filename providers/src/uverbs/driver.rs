@@ -28,7 +28,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
     type SharedRecvQueue: AsRef<SharedRecvQueue> + Any;
 
     /// What a device with these attributes can do.
-    fn features(device: &DeviceAttributes) -> Features;
+    fn features(file: &CommandFile, device: &DeviceAttributes) -> Features;
     /// Gives a new protection domain the driver's own verbs.
     fn adopt_pd(pd: ProtectionDomain) -> Box<dyn contract::ProtectionDomain>;
     /// Makes a completion queue, and maps its ring.
@@ -41,12 +41,12 @@ pub(crate) fn open<D: Driver>(
     options: &OpenOptions,
 ) -> Result<Box<dyn contract::Context>> {
     let (context, attributes) = Context::open::<D::ContextReply>(device, D::ABI_VERSION, options)?;
-    let features = D::features(&attributes);
-    Ok(Box::new(Driven::<D> { context, features, driver: PhantomData }))
+    let features = D::features(context.file(), &attributes);
+    Ok(Box::new(Driven::<D> { context: Arc::new(context), features, driver: PhantomData }))
 }
 
 struct Driven<D> {
-    context: Context,
+    context: Arc<Context>,
     features: Features,
     driver: PhantomData<D>,
 }
@@ -77,7 +77,7 @@ impl<D: Driver> contract::Context for Driven<D> {
     }
 
     fn alloc_pd(&self) -> Result<Box<dyn contract::ProtectionDomain>> {
-        ProtectionDomain::new(self.context.file()).map(D::adopt_pd)
+        ProtectionDomain::new(&self.context).map(D::adopt_pd)
     }
 
     fn create_channel(&self) -> Result<Box<dyn contract::CompletionChannel>> {

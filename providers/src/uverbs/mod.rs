@@ -3,6 +3,7 @@
 //! A constructor is generic over the driver's part of its reply, and a provider builds its rings
 //! from that.
 
+mod ah;
 mod channel;
 mod context;
 mod cq;
@@ -17,6 +18,7 @@ mod handle;
 mod location;
 mod memlock;
 mod mr;
+mod mw;
 mod node;
 mod pd;
 mod port;
@@ -25,12 +27,15 @@ mod qp;
 mod srq;
 mod sysfs;
 
+pub(crate) use ah::AddressHandle;
+pub(crate) use context::Context;
 pub(crate) use cq::CompletionQueue;
 pub(crate) use discovery::{Device, discover};
 pub use doorbell::Doorbell;
 pub(crate) use driver::{Driver, open};
 pub(crate) use file::CommandFile;
 pub(crate) use mr::MemoryRegion;
+pub(crate) use mw::Window;
 pub(crate) use pd::ProtectionDomain;
 pub(crate) use qp::QueuePair;
 pub(crate) use srq::SharedRecvQueue;

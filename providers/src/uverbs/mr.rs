@@ -1,12 +1,12 @@
 //! Memory regions.
 #![allow(unsafe_code)]
 
-use super::file::DriverReply;
+use super::file::{CommandFile, DriverReply};
 use super::handle::Handle;
 use super::memlock::Budget;
 use super::pd::ProtectionDomain;
 use crate::contract::{Access, Error, ErrorKind, LocalKey, Registration, RemoteKey, Result};
-use rdma_verbs_sys::uverbs::{DeregMr, RegMr};
+use rdma_verbs_sys::uverbs::{DeregMr, RegMr, ReregMr, rereg_flags};
 use zerocopy::{Immutable, IntoBytes};
 
 /// Memory that the kernel has pinned.
@@ -50,6 +50,38 @@ impl MemoryRegion {
             remote_key: RemoteKey(reply.rkey),
         };
         Ok((region, driver))
+    }
+
+    /// Whether the driver has [`change`](Self::change). No capability flag says so, but the kernel
+    /// finds fault with an empty request only if it could have passed it on.
+    pub(crate) fn can_reregister(file: &CommandFile) -> bool {
+        // SAFETY: the request changes nothing.
+        let outcome = unsafe { file.call_unchecked::<_, ()>("rereg_mr", &ReregMr::default(), &()) };
+        outcome.is_err_and(|error| error.errno() == libc::EINVAL)
+    }
+
+    /// Moves it to `pd`, with other rights.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    pub(crate) unsafe fn change(&mut self, pd: &ProtectionDomain, access: Access) -> Result<()> {
+        let request = ReregMr {
+            mr_handle: self.handle.id,
+            flags: rereg_flags::PD | rereg_flags::ACCESS,
+            pd_handle: pd.handle.id,
+            access_flags: access.bits(),
+            ..Default::default()
+        };
+        // SAFETY: the caller lends the memory on the new terms.
+        let outcome = unsafe { self.handle.file.call_unchecked("rereg_mr", &request, &()) };
+        let (reply, ()) = outcome.map_err(|error| match error.errno() {
+            libc::EACCES if error.kind() != ErrorKind::Forked => error
+                .context("memory that was registered read-only cannot be made writable in place"),
+            _ => error,
+        })?;
+        (self.local_key, self.remote_key) = (LocalKey(reply.lkey), RemoteKey(reply.rkey));
+        Ok(())
     }
 }
 

@@ -10,7 +10,8 @@ use crate::contract::{
     QpState, QueueLimits, Result, RnrTimer, downcast,
 };
 use rdma_verbs_sys::uverbs::{
-    CreateQp, DestroyQp, ModifyQp, QpDest, QueryQp, QueryQpResp, qp_attr_mask as mask,
+    AttachMcast, CreateQp, DestroyQp, DetachMcast, ModifyQp, QpDest, QueryQp, QueryQpResp,
+    qp_attr_mask as mask,
 };
 
 /// The control end of a queue pair.
@@ -84,6 +85,16 @@ impl QueuePair {
         let request =
             QueryQp { qp_handle: self.handle.id, attr_mask: QUERIED, ..Default::default() };
         self.handle.file.call("query_qp", &request).map(|reply| decode(&reply))
+    }
+
+    pub(crate) fn attach(&self, Gid(gid): Gid, mlid: u16) -> Result<()> {
+        let request = AttachMcast { gid, qp_handle: self.handle.id, mlid, reserved: 0 };
+        self.handle.file.call("attach_mcast", &request)
+    }
+
+    pub(crate) fn detach(&self, Gid(gid): Gid, mlid: u16) -> Result<()> {
+        let request = DetachMcast { gid, qp_handle: self.handle.id, mlid, reserved: 0 };
+        self.handle.file.call("detach_mcast", &request)
     }
 
     pub(crate) fn destroy(self) -> Result<()> {
@@ -167,7 +178,7 @@ fn decode(reply: &QueryQpResp) -> QpAttributes {
     }
 }
 
-fn encode_path(path: AddressVector) -> QpDest {
+pub(super) fn encode_path(path: AddressVector) -> QpDest {
     let local = QpDest {
         port_num: path.port,
         dlid: path.dest_lid,

@@ -5,6 +5,7 @@ use super::file::{CommandFile, DriverReply};
 use super::handle::Handle;
 use super::pd::ProtectionDomain;
 use crate::contract::{self, Result, SrqRequest};
+use rdma_verbs_sys::rxe::MmapInfo;
 use rdma_verbs_sys::uverbs::{CreateSrq, DestroySrq, ModifySrq, QuerySrq, srq_attr_mask};
 
 /// The control end of a shared receive queue.
@@ -39,6 +40,15 @@ impl SharedRecvQueue {
     /// The piece limit that the kernel replied with.
     pub(crate) fn pieces(&self) -> u32 {
         self.pieces
+    }
+
+    /// Has rxe make a ring of another depth. The command has no reply, so it writes to an address.
+    pub(crate) fn replace_ring(&self, max_wr: u32) -> Result<MmapInfo> {
+        let change = ModifySrq { attr_mask: srq_attr_mask::MAX_WR, max_wr, ..Default::default() };
+        let mut place = MmapInfo::default();
+        // SAFETY: `place` is that room, and any bytes are valid in it.
+        unsafe { self.modify(change, (&raw mut place).expose_provenance() as u64) }?;
+        Ok(place)
     }
 
     /// # Safety

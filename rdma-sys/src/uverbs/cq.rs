@@ -35,6 +35,19 @@ abi! {
         cqe: u32,
     }
 
+    /// Changes a completion queue's capacity.
+    struct ResizeCq = "struct ib_uverbs_resize_cq" {
+        response: u64,
+        cq_handle: u32,
+        cqe: u32,
+    }
+
+    /// The reply to [`ResizeCq`].
+    struct ResizeCqResp = "struct ib_uverbs_resize_cq_resp" {
+        cqe: u32,
+        reserved: u32,
+    }
+
     /// Arms a completion queue for one event.
     struct ReqNotifyCq = "struct ib_uverbs_req_notify_cq" {
         cq_handle: u32,
@@ -77,6 +90,7 @@ abi! {
 commands! {
     CreateCompChannel => CreateCompChannelResp = number::CREATE_COMP_CHANNEL;
     CreateCq => CreateCqResp = number::CREATE_CQ;
+    ResizeCq => ResizeCqResp = number::RESIZE_CQ;
     ReqNotifyCq => () = number::REQ_NOTIFY_CQ;
     DestroyCq => DestroyCqResp = number::DESTROY_CQ;
 }

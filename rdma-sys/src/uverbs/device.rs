@@ -133,6 +133,13 @@ abi! {
         reserved: u32,
     }
 
+    /// Bits of `device_cap_flags`.
+    constants device_cap: u64 = "IB_UVERBS_DEVICE_" {
+        SRQ_RESIZE = 1 << 13,
+        MEM_MGT_EXTENSIONS = 1 << 21,
+        MEM_WINDOW_TYPE_2B = 1 << 24,
+    }
+
     /// Kernel drivers.
     constants driver_id: u32 = "RDMA_DRIVER_" {
         UNKNOWN = 0,

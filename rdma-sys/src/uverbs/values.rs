@@ -34,6 +34,12 @@ abi! {
         LIMIT = 1 << 1,
     }
 
+    /// What a re-registration changes.
+    constants rereg_flags: u32 = "IBV_REREG_MR_CHANGE_" {
+        PD = 1 << 1,
+        ACCESS = 1 << 2,
+    }
+
     /// States of a queue pair.
     constants qp_state: u8 = "IBV_QPS_" {
         RESET = 0,

@@ -1,0 +1,115 @@
+//! rxe's queue pairs, and the care that its state changes need.
+
+use super::control::map_ring;
+use super::{RecvQueue, Rxe, SendQueue, groups};
+use crate::contract::{
+    self, Access, Error, Gid, NewQueuePair, QpAttributes, QpRequest, QpState, QueueLimits, Result,
+};
+use crate::queues::{AnyRecvRing, AnySendRing};
+use crate::uverbs;
+use rdma_verbs_sys::Errno;
+use rdma_verbs_sys::rxe::CreateQpResp;
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub(super) fn create(
+    pd: &uverbs::ProtectionDomain,
+    request: &QpRequest<'_>,
+) -> Result<NewQueuePair> {
+    let (qp, CreateQpResp { rq_mi, sq_mi }) = uverbs::QueuePair::new::<Rxe, _>(pd, request)?;
+    let map = |place| map_ring("create_qp", pd.file(), place);
+    let qkey = Arc::default();
+    let send = SendQueue::new(map(sq_mi)?, qp.doorbell(), Arc::clone(&qkey));
+    let recv = request.srq.is_none().then(|| map(rq_mi).map(RecvQueue::new)).transpose()?;
+
+    let accepted = qp.limits();
+    Ok(NewQueuePair {
+        number: qp.number(),
+        // Depths come from the rings, as Linux 6.1 replies with them before they are rounded up.
+        limits: QueueLimits {
+            send_depth: send.depth(),
+            recv_depth: recv.as_ref().map_or(0, RecvQueue::depth),
+            send_pieces: accepted.send_pieces.min(send.max_pieces()),
+            recv_pieces: accepted.recv_pieces.min(recv.as_ref().map_or(0, RecvQueue::max_pieces)),
+            inline_bytes: accepted.inline_bytes.min(send.max_inline()),
+        },
+        control: Box::new(QueuePair {
+            qp,
+            context: Arc::clone(pd.context()),
+            qkey,
+            groups: Mutex::default(),
+        }),
+        send: AnySendRing::Rxe(send),
+        recv: recv.map(AnyRecvRing::Rxe),
+    })
+}
+
+struct QueuePair {
+    qp: uverbs::QueuePair,
+    context: Arc<uverbs::Context>,
+    /// The send queue's copy.
+    qkey: Arc<AtomicU32>,
+    groups: Mutex<BTreeMap<Gid, OwnedFd>>,
+}
+
+impl QueuePair {
+    /// The rights to set with `change`.
+    ///
+    /// The driver notes each flush in the table that it keeps for a peer's reads, and does not check
+    /// that there is one. So a queue pair that serves no reads must not grant flushes.
+    fn safe_access(&self, change: &QpAttributes) -> Result<Option<Access>> {
+        let grants_flush = change.access.is_some_and(|access| access.intersects(Access::FLUSH_ALL));
+        if !grants_flush && change.responder_depth != Some(0) {
+            return Ok(change.access);
+        }
+        let now = self.qp.query()?;
+        let serves_none = change.responder_depth.or(now.responder_depth) == Some(0);
+        // INIT takes no packets, and the depth comes with the move out of it.
+        if !serves_none || change.state.or(now.state) == Some(QpState::INIT) {
+            return Ok(change.access);
+        }
+        Ok(change.access.or(now.access).map(|access| access - Access::FLUSH_ALL))
+    }
+}
+
+impl contract::QueuePair for QueuePair {
+    fn modify(&self, change: &QpAttributes) -> Result<()> {
+        self.qp.modify(&QpAttributes { access: self.safe_access(change)?, ..change.clone() })?;
+        if let Some(qkey) = change.qkey {
+            self.qkey.store(qkey, Ordering::Relaxed);
+        }
+        match change.state {
+            // On Linux 6.12 a reset with sends still queued leaves the driver's cursor behind the
+            // ring's consumer, and the dropped slots go out after the next connect. A second
+            // reset, of the ring that is now empty, brings the cursor level.
+            Some(QpState::RESET) => self.qp.modify(change),
+            // After a drain, the driver does not look for the requests that it held back.
+            Some(QpState::RTS) if change.send_psn.is_none() => (self.qp.doorbell().ring())
+                .map_err(|errno| Error::os("modify_qp", Errno::from_raw_os_error(errno))),
+            _ => Ok(()),
+        }
+    }
+
+    fn query(&self) -> Result<QpAttributes> {
+        self.qp.query()
+    }
+
+    fn destroy(self: Box<Self>) -> Result<()> {
+        self.qp.destroy()
+    }
+
+    fn set_membership(&self, group: Gid, lid: u16, is_member: bool) -> Result<()> {
+        let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_member {
+            let membership = groups::join(&self.context, group)?;
+            self.qp.attach(group, lid)?;
+            groups.insert(group, membership);
+        } else {
+            self.qp.detach(group, lid)?;
+            groups.remove(&group);
+        }
+        Ok(())
+    }
+}

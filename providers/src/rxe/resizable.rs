@@ -1,0 +1,128 @@
+//! Completion queues and shared receive queues, whose rings the driver can replace.
+//!
+//! A resize moves the entries to the start of a new ring, and the driver forgets the old one.
+#![allow(unsafe_code)]
+
+use super::RecvQueue;
+use super::control::map_ring;
+use crate::completions::CompletionRing;
+use crate::contract::{
+    self, CqRequest, Error, ErrorKind, NewCompletionQueue, NewSharedRecvQueue, Result, SrqRequest,
+};
+use crate::queues::AnyRecvRing;
+use crate::ring::Ring;
+use crate::uverbs::{self, CommandFile};
+use rdma_verbs_sys::rxe::{CreateCqResp, CreateSrqResp, MmapInfo, ResizeCqResp};
+use std::sync::Arc;
+
+/// Maps the ring that a resize has just announced.
+fn map_successor(verb: &'static str, file: &CommandFile, place: MmapInfo) -> Result<Ring> {
+    map_ring(verb, file, place)
+        .map_err(|error| error.context("the queue is out of reach until a resize succeeds"))
+}
+
+/// The driver's one answer to a size that is too small for the queue's entries.
+fn explain(error: Error, size: u32, cause: &str) -> Error {
+    match error.errno() {
+        libc::EINVAL => error.explain(ErrorKind::InvalidArgument, format!("{size} is {cause}")),
+        _ => error,
+    }
+}
+
+pub(crate) struct CompletionQueue(uverbs::CompletionQueue);
+
+impl CompletionQueue {
+    pub(super) fn create(
+        file: &Arc<CommandFile>,
+        request: &CqRequest<'_>,
+    ) -> Result<NewCompletionQueue> {
+        let (control, CreateCqResp { mi }) = uverbs::CompletionQueue::new(file, request)?;
+        let ring = map_ring("create_cq", file, mi)?;
+        Ok(NewCompletionQueue {
+            control: Box::new(Self(control)),
+            capacity: ring.capacity(),
+            ring: completions_in(ring),
+        })
+    }
+}
+
+fn completions_in(ring: Ring) -> CompletionRing {
+    // SAFETY: rxe queues a request's one entry as it takes the request off its ring, from the task
+    // that writes its pieces. A resize moves only the entries that were not consumed.
+    unsafe { CompletionRing::filled_by_kernel(ring) }
+}
+
+impl AsRef<uverbs::CompletionQueue> for CompletionQueue {
+    fn as_ref(&self) -> &uverbs::CompletionQueue {
+        &self.0
+    }
+}
+
+impl contract::CompletionQueue for CompletionQueue {
+    fn arm(&self, solicited_only: bool) -> Result<()> {
+        self.0.arm(solicited_only)
+    }
+
+    fn resize(&self, ring: &mut CompletionRing, capacity: u32) -> Result<u32> {
+        let ResizeCqResp { mi } = (self.0.replace_ring(capacity)).map_err(|error| {
+            explain(error, capacity, "fewer than the completions that are queued")
+        })?;
+        // These are in the new ring now. Were that not mapped, they would be seen twice.
+        ring.refresh();
+        while ring.peek().is_some() {
+            ring.advance();
+        }
+        let successor = map_successor("resize_cq", self.0.file(), mi)?;
+        let capacity = successor.capacity();
+        *ring = completions_in(successor);
+        Ok(capacity)
+    }
+}
+
+pub(crate) struct SharedRecvQueue(uverbs::SharedRecvQueue);
+
+impl SharedRecvQueue {
+    pub(super) fn create(
+        pd: &uverbs::ProtectionDomain,
+        request: &SrqRequest,
+    ) -> Result<NewSharedRecvQueue> {
+        let (srq, CreateSrqResp { mi, .. }) = uverbs::SharedRecvQueue::new(pd, request)?;
+        let queue = RecvQueue::new(map_ring("create_srq", srq.file(), mi)?);
+        Ok(NewSharedRecvQueue {
+            depth: queue.depth(),
+            pieces: srq.pieces().min(queue.max_pieces()),
+            control: Box::new(Self(srq)),
+            ring: AnyRecvRing::Rxe(queue),
+        })
+    }
+}
+
+impl AsRef<uverbs::SharedRecvQueue> for SharedRecvQueue {
+    fn as_ref(&self) -> &uverbs::SharedRecvQueue {
+        &self.0
+    }
+}
+
+impl contract::SharedRecvQueue for SharedRecvQueue {
+    fn set_limit(&self, limit: u32) -> Result<()> {
+        self.0.set_limit(limit)
+    }
+
+    fn limit(&self) -> Result<u32> {
+        self.0.limit()
+    }
+
+    fn destroy(self: Box<Self>) -> Result<()> {
+        Box::new(self.0).destroy()
+    }
+
+    fn resize(&self, ring: &mut AnyRecvRing, depth: u32) -> Result<u32> {
+        let place = self.0.replace_ring(depth).map_err(|error| {
+            explain(error, depth, "fewer than the receives that are posted, or below the limit")
+        })?;
+        let queue = RecvQueue::new(map_successor("modify_srq", self.0.file(), place)?);
+        let depth = queue.depth();
+        *ring = AnyRecvRing::Rxe(queue);
+        Ok(depth)
+    }
+}
