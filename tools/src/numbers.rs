@@ -1,4 +1,4 @@
-//! Parsers for the numbers and sizes of a command line.
+//! The numbers and sizes of a command line.
 
 use std::ops::RangeInclusive;
 
@@ -32,6 +32,14 @@ pub fn size(text: &str) -> Result<u64, String> {
         _ => return Err(format!("expected {EXPECTED}")),
     };
     integer(digits.trim_end(), EXPECTED)?.checked_mul(unit).ok_or_else(|| TOO_LARGE.into())
+}
+
+/// A size in the largest unit that divides it, such as `64 KiB`.
+pub fn show_size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let divides = |(shift, _): &(u32, _)| bytes != 0 && bytes.trailing_zeros() >= *shift;
+    let (shift, unit) = units.into_iter().find(divides).unwrap_or((0, "B"));
+    format!("{} {unit}", bytes >> shift)
 }
 
 fn integer(text: &str, expected: &str) -> Result<u64, String> {

@@ -41,7 +41,7 @@ impl Message {
         Ok(match words[..] {
             [0, count, 0, 0, 0] => Self::Round(count),
             [1, 0, 0, 0, 0] => Self::Step,
-            [2, iterations, nanos, p50, p99] => {
+            [2, iterations, nanos, p50, p99] if iterations > 0 && nanos > 0 => {
                 Self::Totals(Totals { iterations, nanos, p50, p99 })
             }
             _ => bail!("the peer sent a stray \"{}\"", bytes.escape_ascii()),

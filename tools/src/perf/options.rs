@@ -1,17 +1,21 @@
 //! The command line. Its flags mean what perftest's do.
 
+use super::plot::svg_path;
 use crate::link::Role;
 use crate::numbers::{number, size};
 use crate::rendezvous::Rendezvous;
 use anyhow::{Result, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use std::path::PathBuf;
 use std::time::Duration;
 
 const EXAMPLES: &str = "Examples:
   verbs perf send lat --loopback              both ends on this machine
   verbs perf write bw -s 8,4K,1M -l 32        a server
   verbs perf write bw -s 8,4K,1M -l 32 node1  its client
+  verbs perf read lat --loopback -a -D 0.2 --plot read.svg
 
-Only -d, -i, -t, -r, -I, --json and --timeout may differ between the two ends.";
+Only -d, -i, -t, -r, -I, --json, --plot and --timeout may differ between the two ends.";
 
 /// The handshake has room for this many.
 const MAX_SIZES: usize = 64;
@@ -101,6 +105,9 @@ pub struct Options {
     /// Print a JSON list with one object for each size
     #[arg(long)]
     pub json: bool,
+    /// Also draw the results against the size, as SVG; best with -a
+    #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(svg_path))]
+    pub plot: Option<PathBuf>,
 }
 
 impl Options {

@@ -1,9 +1,11 @@
 //! The results, as a table or as JSON.
 
 use super::options::{Measure, Options};
-use crate::output::say;
+use super::plot;
+use crate::output::{self, printable, say};
 use anyhow::Result;
 use serde::Serialize;
+use std::path::Path;
 
 /// What the client measured for one size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,16 +20,16 @@ pub struct Totals {
 }
 
 #[derive(Serialize)]
-struct Row {
-    size: usize,
-    iterations: u64,
+pub struct Row {
+    pub size: usize,
+    pub iterations: u64,
     #[serde(flatten)]
-    figures: Figures,
+    pub figures: Figures,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-enum Figures {
+pub enum Figures {
     Latency { latency_ns_mean: f64, latency_ns_p50: f64, latency_ns_p99: f64 },
     Rate { messages_per_s: f64, bytes_per_s: f64 },
 }
@@ -48,7 +50,7 @@ impl Figures {
     }
 }
 
-/// A table grows as the sizes are measured. JSON comes whole, or not at all.
+/// A table grows as the sizes are measured. JSON comes at the end, or at Ctrl-C.
 pub struct Report<'a> {
     options: &'a Options,
     rows: Vec<Row>,
@@ -74,11 +76,21 @@ impl<'a> Report<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        if self.options.json {
-            say!("{}", serde_json::to_string_pretty(&self.rows)?)
-        } else {
-            Ok(())
+        if self.options.json { output::json(&self.rows) } else { Ok(()) }
+    }
+
+    pub fn plot(&self, path: &Path, device: &str) -> Result<()> {
+        if self.rows.is_empty() {
+            return Ok(());
         }
+        let quantity = match self.options.measure {
+            Measure::Lat if self.options.is_ping_pong() => "latency, one way,",
+            Measure::Lat => "latency, there and back,",
+            Measure::Bw if self.options.bidirectional => "bandwidth, both ways,",
+            Measure::Bw => "bandwidth",
+        };
+        let title = format!("{:?} {quantity} on {}", self.options.operation, printable(device));
+        plot::write(path, &title, &self.rows)
     }
 
     fn print(&self, row: &Row) -> Result<()> {

@@ -8,17 +8,19 @@ use super::end::End;
 use super::handshake::Peer;
 use super::options::{Limit, MAX_ITERS, Options};
 use super::post::Requests;
+use super::progress::Progress;
 use super::report::Totals;
 use super::round::Round;
 use super::stopwatch::Stopwatch;
 use super::verify::Verifier;
+use crate::interrupt;
 use crate::link::Role;
 use anyhow::{Result, bail, ensure};
 use std::time::{Duration, Instant};
 
 /// The warm-up's rounds double until two in a row take this long.
 const WARM_ROUND: Duration = Duration::from_millis(15);
-/// With `-D`, how long a round should take.
+/// How long a round should take. The progress bar and Ctrl-C wait for its end.
 const TIMED_ROUND: Duration = Duration::from_millis(250);
 
 pub struct Session<'a> {
@@ -29,6 +31,7 @@ pub struct Session<'a> {
     requests: Requests,
     stopwatch: Stopwatch,
     verifier: Option<Verifier<'a>>,
+    totals: Option<Totals>,
 }
 
 impl<'a> Session<'a> {
@@ -42,43 +45,62 @@ impl<'a> Session<'a> {
         let requests = Requests::new(end, options, size, peer.target)?;
         let (role, seeds, layout) = (peer.our_role, peer.seeds, requests.layout);
         let verifier = options.verify.then_some(Verifier { options, role, layout, size, seeds });
-        Ok(Self { end, options, role, spinner, requests, stopwatch: Stopwatch::new(), verifier })
+        Ok(Self {
+            end,
+            options,
+            role,
+            spinner,
+            requests,
+            stopwatch: Stopwatch::new(),
+            verifier,
+            totals: None,
+        })
     }
 
-    pub fn run(mut self) -> Result<Totals> {
+    pub fn run(&mut self, progress: &Progress) -> Result<()> {
         match self.role {
-            Role::Client => self.lead(),
+            Role::Client => self.lead(progress),
             Role::Server => self.follow(),
         }
     }
 
-    fn lead(&mut self) -> Result<Totals> {
+    /// Those of the timed rounds that have ended. A server learns them only after the last.
+    pub fn totals(&self) -> Option<Totals> {
+        self.totals
+    }
+
+    fn lead(&mut self, progress: &Progress) -> Result<()> {
         let (mut count, mut took) = self.warm_up()?;
         let (start, mut done, mut total) = (Instant::now(), 0, Duration::ZERO);
+        let streams = u64::from(self.options.qps) << u8::from(self.options.bidirectional);
+        let limit = self.options.limit();
         loop {
-            let wanted = match self.options.limit() {
-                Limit::Count(all) if done < all => all - done,
-                Limit::Time(all) if done == 0 || start.elapsed() < all => {
-                    let aim = all.saturating_sub(start.elapsed()).min(TIMED_ROUND);
-                    (count as f64 * aim.div_duration_f64(took)) as u64
-                }
-                _ => break,
+            let fitting = |time: Duration| (count as f64 * time.div_duration_f64(took)) as u64;
+            let wanted = match limit {
+                Limit::Count(all) => fitting(TIMED_ROUND).min(all - done),
+                Limit::Time(all) => fitting(all.saturating_sub(start.elapsed()).min(TIMED_ROUND)),
             };
             count = wanted.clamp(1, self.longest_round());
             // A fetch may be done within its post, which leaves no time to hide the clock in.
             self.stopwatch.restart(if self.options.pushes() { 0 } else { (count / 1024).min(63) });
             took = self.lead_round(count)?;
             (done, total) = (done + count, total + took);
+            let totals = *self.totals.insert(Totals {
+                iterations: done * streams,
+                nanos: total.as_nanos() as u64,
+                p50: self.stopwatch.percentile(50.0),
+                p99: self.stopwatch.percentile(99.0),
+            });
+            let (is_over, fraction) = match limit {
+                Limit::Count(all) => (done == all, done as f64 / all as f64),
+                Limit::Time(all) => (start.elapsed() >= all, start.elapsed().div_duration_f64(all)),
+            };
+            if is_over {
+                return self.end.control.send(Message::Totals(totals), self.spinner);
+            }
+            progress.reach(fraction);
+            interrupt::check()?;
         }
-        let streams = u64::from(self.options.qps) << u8::from(self.options.bidirectional);
-        let totals = Totals {
-            iterations: done * streams,
-            nanos: total.as_nanos() as u64,
-            p50: self.stopwatch.percentile(50.0),
-            p99: self.stopwatch.percentile(99.0),
-        };
-        self.end.control.send(Message::Totals(totals), self.spinner)?;
-        Ok(totals)
     }
 
     /// Gives the length and the time of its last round.
@@ -96,11 +118,14 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn follow(&mut self) -> Result<Totals> {
+    fn follow(&mut self) -> Result<()> {
         loop {
             match self.end.control.receive(self.spinner.watchdog)? {
                 Message::Round(count) => self.follow_round(count)?,
-                Message::Totals(totals) => return Ok(totals),
+                Message::Totals(totals) => {
+                    self.totals = Some(totals);
+                    return Ok(());
+                }
                 Message::Step => bail!("the peer is out of step"),
             }
         }

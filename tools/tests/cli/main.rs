@@ -1,8 +1,10 @@
 //! The program on `shm0`, which every machine has. Cases for kernel devices are in the device suite.
 
+mod handshakes;
 mod pair;
 mod perf;
 mod pingpong;
+mod plot;
 mod query;
 mod usage;
 

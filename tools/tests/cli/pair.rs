@@ -15,12 +15,22 @@ pub type Change = fn(usize, u8) -> u8;
 
 pub const UNCHANGED: Change = |_, byte| byte;
 
+/// What the server (0) or the client (1) gets for the byte at an offset.
+pub trait Relay: Fn(usize, usize, u8) -> Option<u8> + Copy + Send + 'static {}
+
+impl<T: Fn(usize, usize, u8) -> Option<u8> + Copy + Send + 'static> Relay for T {}
+
 /// Programs that are killed when this is dropped.
 pub struct Pair(Vec<Child>);
 
 impl Pair {
     /// Applies `change` in both directions.
     pub fn start(server: &str, client: &str, change: Change) -> Self {
+        Self::relayed(server, client, move |_, offset, byte| Some(change(offset, byte)))
+    }
+
+    /// Ends each direction at the first byte that `pass` does not pass on.
+    pub fn relayed(server: &str, client: &str, pass: impl Relay) -> Self {
         let port = |listener: &TcpListener| listener.local_addr().unwrap().port();
         let listen = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let relay = listen();
@@ -32,9 +42,9 @@ impl Pair {
         let to_server = eventually(|| TcpStream::connect((Ipv4Addr::LOCALHOST, server_port)).ok());
         relay.set_nonblocking(true).unwrap();
         let (to_client, _) = eventually(|| relay.accept().ok());
-        for (from, to) in [(&to_server, &to_client), (&to_client, &to_server)] {
+        for (end, from, to) in [(1, &to_server, &to_client), (0, &to_client, &to_server)] {
             let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-            thread::spawn(move || forward(from, to, change));
+            thread::spawn(move || forward(from, to, |offset, byte| pass(end, offset, byte)));
         }
         pair
     }
@@ -78,15 +88,14 @@ fn spawn(arguments: &str) -> Child {
     verbs(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-fn forward(mut from: TcpStream, mut to: TcpStream, change: Change) {
+fn forward(mut from: TcpStream, mut to: TcpStream, pass: impl Fn(usize, u8) -> Option<u8>) {
     let (mut buffer, mut offset) = ([0; 4096], 0);
     to.set_nodelay(true).unwrap();
     while let Ok(count @ 1..) = from.read(&mut buffer) {
-        for byte in &mut buffer[..count] {
-            *byte = change(offset, *byte);
-            offset += 1;
-        }
-        if to.write_all(&buffer[..count]).is_err() {
+        let passed = (offset..).zip(&buffer[..count]).map_while(|(at, byte)| pass(at, *byte));
+        let passed: Vec<_> = passed.collect();
+        offset += count;
+        if to.write_all(&passed).is_err() || passed.len() < count {
             break;
         }
     }
