@@ -6,7 +6,7 @@
 
 use crate::contract::{Opcode, Origin, RemoteKey, Status, WorkCompletion};
 use crate::ring::Ring;
-use crate::shm;
+use crate::{shm, siw};
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
@@ -22,7 +22,13 @@ pub struct CompletionRing {
     /// Where the completions ended at the last refresh.
     produced: usize,
     /// `None` if the kernel fills the ring.
-    source: Option<shm::Poller>,
+    source: Option<Source>,
+}
+
+/// Where a ring of this process's own gets its completions.
+pub(crate) enum Source {
+    Siw(siw::Poller),
+    Shm(shm::Poller),
 }
 
 impl CompletionRing {
@@ -33,7 +39,7 @@ impl CompletionRing {
         Self { ring, next: 0, produced: 0, source: None }
     }
 
-    pub(crate) fn filled_by(source: shm::Poller, capacity: u32) -> io::Result<Self> {
+    pub(crate) fn filled_by(source: Source, capacity: u32) -> io::Result<Self> {
         Ok(Self {
             ring: Ring::private::<Wc>(capacity)?,
             next: 0,
@@ -70,7 +76,13 @@ impl CompletionRing {
         let mask = self.ring.capacity() as usize;
         let room = self.next.wrapping_sub(self.produced + 1) & mask;
         let mut tail = Tail { entries: self.ring.slot(0), mask, at: self.produced, room };
-        source.gather(&mut tail);
+        match source {
+            Source::Siw(poller) => tail.fill(
+                #[inline(always)]
+                || poller.take(),
+            ),
+            Source::Shm(poller) => poller.gather(&mut tail),
+        }
         self.produced = tail.at;
     }
 

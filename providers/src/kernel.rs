@@ -3,7 +3,8 @@
 use crate::contract::{
     Context, Device, DeviceInfo, Error, ErrorKind, OpenOptions, PciLocation, Provider, Result,
 };
-use crate::{rxe, uverbs};
+use crate::{rxe, siw, uverbs};
+use rdma_verbs_sys as sys;
 use std::sync::Arc;
 
 /// Every kernel device, sorted by name. A machine with no RDMA stack has none.
@@ -25,7 +26,11 @@ impl KernelDevice {
             transport: device.transport,
             node_type: device.node_type,
             kernel_index: device.index,
-            provider: (device.driver_id == rdma_verbs_sys::rxe::DRIVER_ID).then_some(Provider::Rxe),
+            provider: match device.driver_id {
+                sys::rxe::DRIVER_ID => Some(Provider::Rxe),
+                sys::siw::DRIVER_ID => Some(Provider::Siw),
+                _ => None,
+            },
         };
         Self { info, device }
     }
@@ -51,6 +56,7 @@ impl Device for KernelDevice {
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
         match self.info.provider {
             Some(Provider::Rxe) => uverbs::open::<rxe::Rxe>(&self.device, options),
+            Some(Provider::Siw) => uverbs::open::<siw::Siw>(&self.device, options),
             _ => Err(Error::new(
                 ErrorKind::Unsupported,
                 "open_device",

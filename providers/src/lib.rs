@@ -10,6 +10,7 @@ pub mod queues;
 mod ring;
 pub mod rxe;
 pub mod shm;
+pub mod siw;
 pub mod soft;
 pub mod uverbs;
 

@@ -5,7 +5,8 @@
 #![allow(unsafe_code)]
 
 use crate::contract::{RecvRing, SendHeader, SendRing, Sge};
-use crate::{rxe, shm};
+use crate::{rxe, shm, siw};
+use std::ptr;
 
 /// Runs `$body` on whichever provider's ring an enum of this module holds.
 ///
@@ -15,8 +16,12 @@ macro_rules! with_ring {
     ($any:ident, $value:expr, $ring:ident => $body:expr) => {
         match $value {
             $any::Rxe($ring) => $body,
+            $any::Siw($ring) => {
+                // With these hints the first arm costs one test, and has no other arm's spills.
+                ::std::hint::cold_path();
+                $body
+            }
             $any::Shm($ring) => {
-                // This arm makes calls. The hint keeps their spills out of the other one.
                 ::std::hint::cold_path();
                 $body
             }
@@ -33,6 +38,8 @@ macro_rules! with_ring {
 pub enum AnySendRing {
     /// The kernel's soft-RoCE.
     Rxe(rxe::SendQueue),
+    /// The kernel's soft-iWARP.
+    Siw(siw::SendQueue),
     /// Shared memory.
     Shm(shm::SendQueue),
     /// A queue that is not worth its code in every caller.
@@ -44,6 +51,8 @@ pub enum AnySendRing {
 pub enum AnyRecvRing {
     /// The kernel's soft-RoCE.
     Rxe(rxe::RecvQueue),
+    /// The kernel's soft-iWARP.
+    Siw(siw::RecvQueue),
     /// Shared memory.
     Shm(shm::RecvQueue),
     /// A queue that is not worth its code in every caller.
@@ -113,3 +122,20 @@ macro_rules! boxed {
 
 boxed!(DynSendRing: SendRing(SendHeader));
 boxed!(DynRecvRing: RecvRing(u64));
+
+/// Copies the pieces of an inline request into its entry, one after another.
+///
+/// # Safety
+///
+/// The pieces are readable, and there is room for them all at `to`.
+#[inline(always)]
+pub(crate) unsafe fn gather(pieces: impl Iterator<Item = Sge>, mut to: *mut u8) {
+    for piece in pieces {
+        let source = ptr::with_exposed_provenance::<u8>(piece.address as usize);
+        // SAFETY: the caller vouches for the source and for the room.
+        unsafe {
+            ptr::copy_nonoverlapping(source, to, piece.length as usize);
+            to = to.add(piece.length as usize);
+        }
+    }
+}

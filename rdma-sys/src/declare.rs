@@ -19,6 +19,7 @@ pub struct Field {
 pub const IN_KERNEL_HEADERS: &[&[Declaration]] = &[
     crate::nldev::abi::DECLARED,
     crate::rxe::DECLARED,
+    crate::siw::DECLARED,
     crate::uverbs::command::DECLARED,
     crate::uverbs::cq::DECLARED,
     crate::uverbs::datagram::DECLARED,

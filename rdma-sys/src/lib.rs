@@ -7,6 +7,7 @@
 pub mod declare;
 pub mod nldev;
 pub mod rxe;
+pub mod siw;
 pub mod uverbs;
 
 pub use rustix::io::Errno;

@@ -17,12 +17,15 @@ const KERNEL_HEADERS: &[&str] = &[
     "rdma/rdma_netlink.h",
     "rdma/rdma_user_ioctl_cmds.h",
     "rdma/rdma_user_rxe.h",
+    "rdma/siw-abi.h",
 ];
 
 /// Lines that look like ABI declarations, yet have nothing in a header to be checked against.
 const UNCHECKABLE: &[&str] = &[
     "pub const ABI_VERSION: u64 = 2;",
     "pub const DRIVER_ID: u32 = crate::uverbs::driver_id::RXE;",
+    "pub const ABI_VERSION: u64 = 1;",
+    "pub const DRIVER_ID: u32 = crate::uverbs::driver_id::SIW;",
     "#[repr(C)] // The kernel reads the attributes straight after the header.",
 ];
 

@@ -9,7 +9,7 @@ use super::layout::{Board, Shared};
 use super::qp::{Qp, QueuePair};
 use super::registration::Registration;
 use super::{Poller, RecvQueue, SendQueue, arena};
-use crate::completions::CompletionRing;
+use crate::completions::{CompletionRing, Source};
 use crate::contract::{
     self, Access, Capabilities, CqRequest, DeviceAttributes, Error, Gid, GidEntry, GidType,
     LinkLayer, Mapping, NewCompletionQueue, NewQueuePair, PortAttributes, PortState, QpRequest,
@@ -120,7 +120,7 @@ impl contract::Context for Context {
         });
 
         let cq = Arc::new(Cq::new(bell, part.offset, self.host.fences));
-        let ring = CompletionRing::filled_by(Poller(cq.clone()), request.capacity)
+        let ring = CompletionRing::filled_by(Source::Shm(Poller(cq.clone())), request.capacity)
             .map_err(|cause| Error::os(VERB, cause))?;
         channel.iter().for_each(|channel| channel.attach(cq.bell.clone(), request.token));
         Ok(NewCompletionQueue {

@@ -36,7 +36,7 @@ impl CommandFile {
     }
 
     /// Refuses `verb` in a forked child, where it would act on the parent's objects.
-    pub(super) fn check_process(&self, verb: &'static str) -> Result<()> {
+    pub(crate) fn check_process(&self, verb: &'static str) -> Result<()> {
         if self.is_inherited() { Err(Error::forked(verb)) } else { Ok(()) }
     }
 

@@ -1,0 +1,16 @@
+//! The kernel's soft-iWARP driver.
+//!
+//! Its rings share no indices. Each side counts for itself, and a flag in each entry says whose it is.
+
+mod control;
+mod poller;
+mod producer;
+mod recv;
+mod send;
+mod sigpipe;
+
+pub(crate) use control::Siw;
+pub(crate) use poller::Poller;
+pub use recv::RecvQueue;
+pub use send::SendQueue;
+pub use sigpipe::without_sigpipe;

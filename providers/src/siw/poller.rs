@@ -1,0 +1,204 @@
+//! Takes completions off siw's ring.
+//!
+//! The driver fills an entry if it has no flags, and then flags it valid. We read it, and clear the
+//! flags with release.
+#![allow(unsafe_code)]
+
+use crate::contract::{Opcode, Status, WorkCompletion};
+use memmap2::MmapRaw;
+use rdma_verbs_sys::siw::{CqCtrl, Cqe, flags, notify, opcode, status};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering, fence};
+
+/// The driver makes no barrier between an entry's fields and its flag (`siw_sqe_complete`). Where
+/// the CPU may reorder stores, a free entry is therefore blanked with values that the driver never
+/// writes, and a valid one counts only when all of those are gone.
+const REORDERS_STORES: bool =
+    !cfg!(any(target_arch = "x86", target_arch = "x86_64", target_arch = "s390x"));
+
+/// A completion ring, followed by the word that arms it.
+pub(super) struct CqMemory(MmapRaw);
+
+impl CqMemory {
+    pub(super) fn length(entries: u32) -> usize {
+        entries as usize * size_of::<Cqe>() + size_of::<CqCtrl>()
+    }
+
+    /// # Safety
+    ///
+    /// `mapping` is a new ring of one or more entries, with its [`length`](Self::length). Only siw
+    /// drives its other end, and it gets one poller.
+    pub(super) unsafe fn new(mapping: MmapRaw) -> Arc<Self> {
+        Arc::new(Self(mapping))
+    }
+
+    fn end(&self) -> *mut Cqe {
+        self.0.as_mut_ptr().wrapping_add(self.0.len() - size_of::<CqCtrl>()).cast()
+    }
+
+    /// Asks for an event at the next completion.
+    pub(super) fn arm(&self) {
+        // SAFETY: the word is mapped and aligned, and both sides access it atomically.
+        let word = unsafe { AtomicU32::from_ptr(&raw mut (*self.end().cast::<CqCtrl>()).flags) };
+        word.store(notify::ALL, Ordering::Relaxed);
+        // The driver writes an entry, makes a full barrier, and reads the word. With this fence
+        // either it finds the word, or the caller's next poll finds the entry.
+        fence(Ordering::SeqCst);
+    }
+}
+
+/// The reading end of a completion ring.
+pub(crate) struct Poller<const BLANKS: bool = REORDERS_STORES> {
+    next: *mut Cqe,
+    start: *mut Cqe,
+    end: *mut Cqe,
+    /// A program may use any id, so this one is random.
+    blank_id: u64,
+    _memory: Arc<CqMemory>,
+}
+
+// SAFETY: the pointers lead into the mapping, which the poller keeps.
+unsafe impl<const BLANKS: bool> Send for Poller<BLANKS> {}
+// SAFETY: `&Poller` gives access to nothing.
+unsafe impl<const BLANKS: bool> Sync for Poller<BLANKS> {}
+
+impl<const BLANKS: bool> Poller<BLANKS> {
+    pub(super) fn new(memory: Arc<CqMemory>) -> Self {
+        let (start, end) = (memory.0.as_mut_ptr().cast::<Cqe>(), memory.end());
+        let blank_id = RandomState::new().hash_one(());
+        let poller = Self { next: start, start, end, blank_id, _memory: memory };
+        let mut entry = start;
+        while BLANKS && entry != end {
+            // SAFETY: it is an entry, and no queue pair uses the ring yet.
+            unsafe { poller.blank(entry) };
+            entry = entry.wrapping_add(1);
+        }
+        poller
+    }
+
+    /// Takes the oldest completion, and gives its entry back to the driver.
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Option<WorkCompletion> {
+        let entry = self.next;
+        // SAFETY: it is an entry, and both sides access its flags atomically.
+        let owner = unsafe { AtomicU8::from_ptr(&raw mut (*entry).flags) };
+        if owner.load(Ordering::Acquire) & flags::VALID as u8 == 0 {
+            return None;
+        }
+        // SAFETY: the driver has issued its last store to the entry.
+        let cqe = unsafe { if BLANKS { self.read_whole(entry)? } else { entry.read() } };
+        owner.store(0, Ordering::Release);
+        let after = entry.wrapping_add(1);
+        self.next = if after == self.end { self.start } else { after };
+        Some(WorkCompletion {
+            id: cqe.id,
+            status: translate_status(cqe.status),
+            opcode: OPCODES[usize::from(cqe.opcode)],
+            byte_len: cqe.bytes,
+            qp_number: cqe.qp_id as u32,
+            ..WorkCompletion::default()
+        })
+    }
+
+    /// Reads a valid entry and blanks it, unless some of it has yet to arrive.
+    #[inline(always)]
+    unsafe fn read_whole(&self, entry: *mut Cqe) -> Option<Cqe> {
+        // SAFETY: the caller vouches for the entry. Each field is read with one load.
+        let cqe = unsafe {
+            Cqe {
+                id: (&raw const (*entry).id).read_volatile(),
+                opcode: (&raw const (*entry).opcode).read_volatile(),
+                status: (&raw const (*entry).status).read_volatile(),
+                bytes: (&raw const (*entry).bytes).read_volatile(),
+                qp_id: (&raw const (*entry).qp_id).read_volatile(),
+                ..Cqe::default()
+            }
+        };
+        if cqe.id == self.blank_id
+            || cqe.opcode == u8::MAX
+            || cqe.status == u16::MAX
+            || cqe.bytes == u32::MAX
+            || cqe.qp_id == u64::MAX
+        {
+            return None;
+        }
+        // SAFETY: as above.
+        unsafe { self.blank(entry) };
+        Some(cqe)
+    }
+
+    #[inline(always)]
+    unsafe fn blank(&self, entry: *mut Cqe) {
+        // SAFETY: the caller owns the entry.
+        unsafe {
+            (*entry).id = self.blank_id;
+            (*entry).opcode = u8::MAX;
+            (*entry).status = u16::MAX;
+            (*entry).bytes = u32::MAX;
+            (*entry).qp_id = u64::MAX;
+        }
+    }
+}
+
+/// By the driver's opcode. Everything else that is ever posted is a kind of send.
+static OPCODES: [Opcode; 256] = {
+    let mut table = [Opcode::SEND; 256];
+    table[opcode::WRITE as usize] = Opcode::WRITE;
+    table[opcode::READ as usize] = Opcode::READ;
+    table[opcode::RECEIVE as usize] = Opcode::RECV;
+    table
+};
+
+#[inline(always)]
+fn translate_status(code: u16) -> Status {
+    if code == status::SUCCESS {
+        return Status::SUCCESS;
+    }
+    std::hint::cold_path();
+    match code {
+        status::LOC_LEN_ERR => Status::LOCAL_LENGTH,
+        status::LOC_PROT_ERR => Status::LOCAL_PROTECTION,
+        status::LOC_QP_OP_ERR => Status::LOCAL_OPERATION,
+        status::WR_FLUSH_ERR => Status::FLUSHED,
+        status::BAD_RESP_ERR => Status::BAD_RESPONSE,
+        status::LOC_ACCESS_ERR => Status::LOCAL_ACCESS,
+        status::REM_ACCESS_ERR => Status::REMOTE_ACCESS,
+        status::REM_INV_REQ_ERR => Status::REMOTE_INVALID_REQUEST,
+        _ => Status::GENERAL,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use memmap2::MmapMut;
+
+    #[test]
+    fn an_entry_counts_only_when_every_store_has_arrived() {
+        let mapping = MmapMut::map_anon(CqMemory::length(1)).unwrap();
+        // SAFETY: it is a new ring, and this test plays the driver.
+        let mut poller = Poller::<true>::new(unsafe { CqMemory::new(mapping.into()) });
+        let entry = poller.start;
+        let stores: [fn(&mut Cqe); 6] = [
+            |cqe| cqe.flags = flags::VALID as u8,
+            |cqe| cqe.id = u64::MAX,
+            |cqe| cqe.opcode = opcode::RECEIVE,
+            |cqe| cqe.status = status::SUCCESS,
+            |cqe| cqe.bytes = 5,
+            |cqe| cqe.qp_id = 7,
+        ];
+        for last in 0..stores.len() {
+            for store in stores.iter().cycle().skip(last + 1).take(stores.len()) {
+                assert!(poller.take().is_none(), "store {last} is missing");
+                // SAFETY: nothing else uses the entry meanwhile.
+                store(unsafe { &mut *entry });
+            }
+            let taken = poller.take().unwrap();
+            assert_eq!(
+                (taken.id, taken.opcode, taken.status, taken.byte_len, taken.qp_number),
+                (u64::MAX, Opcode::RECV, Status::SUCCESS, 5, 7)
+            );
+        }
+    }
+}
