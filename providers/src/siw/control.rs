@@ -28,7 +28,7 @@ impl uverbs::Driver for Siw {
     type CompletionQueue = CompletionQueue;
     type SharedRecvQueue = uverbs::SharedRecvQueue;
 
-    fn features(_device: &DeviceAttributes) -> Features {
+    fn features(_file: &CommandFile, _device: &DeviceAttributes) -> Features {
         Features::SHARED_RECV_QUEUES | Features::SEND_WITH_INVALIDATE | Features::ERROR_IS_FINAL
     }
 
