@@ -118,6 +118,6 @@ fn refused_post_is_caught(reference: &Device) -> Result<()> {
     let mut limits = Limits::default();
     limits.features -= Features::ATOMICS;
     let complaint = complaint(reference, limits, Kind::FetchAdd, |_| {})?;
-    assert_mentions(complaint, &["answers differ", "NoAtomics"]);
+    assert_mentions(complaint, &["answers differ", "ATOMICS"]);
     Ok(())
 }

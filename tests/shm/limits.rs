@@ -118,10 +118,26 @@ fn missing_features_are_refused_by_name(_: &Device) -> Result<()> {
     let (mut a, mut b) = Safe::pair_on(&context, &steady())?;
     let (local, remote) = (Guarded::blank(a.pd(), 8)?, Guarded::blank(b.pd(), 8)?);
     for (op, error, name) in [
-        (Op::FetchAdd(remote.target(), 1), PostError::NoAtomics, "atomics"),
-        (Op::CompareSwap(remote.target(), 1, 2), PostError::NoAtomics, "atomics"),
-        (Op::SendImm(1), PostError::NoImmediateData, "immediate data"),
-        (Op::WriteImm(remote.target(), 1), PostError::NoImmediateData, "immediate data"),
+        (
+            Op::FetchAdd(remote.target(), 1),
+            PostError::Unsupported { feature: Features::ATOMICS },
+            "atomics",
+        ),
+        (
+            Op::CompareSwap(remote.target(), 1, 2),
+            PostError::Unsupported { feature: Features::ATOMICS },
+            "atomics",
+        ),
+        (
+            Op::SendImm(1),
+            PostError::Unsupported { feature: Features::IMMEDIATE_DATA },
+            "immediate data",
+        ),
+        (
+            Op::WriteImm(remote.target(), 1),
+            PostError::Unsupported { feature: Features::IMMEDIATE_DATA },
+            "immediate data",
+        ),
     ] {
         assert_eq!(a.post(1, op, local.all()), Err(error));
         assert_mentions(error, &[name]);

@@ -1,11 +1,13 @@
+use crate::control::WeakHandle;
 use crate::gate::{Gate, Gates};
 use crate::limits::{at_most, invalid};
 use crate::{
-    Capabilities, CompletionQueue, Device, DeviceAttributes, Gid, GidEntry, PortAttributes,
-    ProtectionDomain, Result, connect, contract,
+    Capabilities, CompletionQueue, Device, DeviceAttributes, Features, Gid, GidEntry,
+    PortAttributes, ProtectionDomain, QueuePairId, Result, connect, contract,
 };
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// An open device. Clones share it, and everything made from it keeps it open.
 ///
@@ -24,13 +26,14 @@ struct Inner {
     attributes: DeviceAttributes,
     max_message: OnceLock<u32>,
     gates: Gates,
+    queue_pairs: Mutex<BTreeMap<QueuePairId, WeakHandle>>,
 }
 
 impl Context {
     pub(crate) fn new(device: Device, provider: Box<dyn contract::Context>) -> Result<Self> {
         let attributes = provider.query_device()?;
-        let (max_message, gates) = Default::default();
-        Ok(Self(Arc::new(Inner { provider, device, attributes, max_message, gates })))
+        let (max_message, gates, queue_pairs) = Default::default();
+        Ok(Self(Arc::new(Inner { provider, device, attributes, max_message, gates, queue_pairs })))
     }
 
     /// Opens the device with this name.
@@ -115,6 +118,20 @@ impl Context {
         &*self.0.provider
     }
 
+    pub(crate) fn has(&self, features: Features) -> bool {
+        self.capabilities().features.contains(features)
+    }
+
+    /// Refuses `verb` by the name of what the device lacks.
+    pub(crate) fn require(&self, verb: &'static str, features: Features) -> Result<()> {
+        if self.has(features) { Ok(()) } else { Err(features.missing(verb)) }
+    }
+
+    /// The queue pairs that the device has not destroyed yet.
+    pub(crate) fn queue_pairs(&self) -> MutexGuard<'_, BTreeMap<QueuePairId, WeakHandle>> {
+        self.0.queue_pairs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn gate(&self, value: u32) -> Result<Gate> {
         self.0.gates.take(value)
     }
@@ -124,11 +141,18 @@ impl Context {
         if let Some(known) = self.0.max_message.get() {
             return Ok(*known);
         }
-        let mut longest = u32::MAX;
-        for port in 1..=self.attributes().phys_port_cnt {
-            longest = longest.min(self.query_port(port)?.max_msg_sz);
-        }
+        let longest = self.least_of_ports(|port| port.max_msg_sz)?;
         Ok(*self.0.max_message.get_or_init(|| longest))
+    }
+
+    /// The longest datagram that every port takes now. rxe drops a longer one and reports success.
+    pub(crate) fn max_datagram(&self) -> Result<u32> {
+        self.least_of_ports(|port| port.active_mtu.bytes().unwrap_or(u32::MAX))
+    }
+
+    fn least_of_ports(&self, limit: impl Fn(&PortAttributes) -> u32) -> Result<u32> {
+        (1..=self.attributes().phys_port_cnt)
+            .try_fold(u32::MAX, |least, port| Ok(least.min(limit(&self.query_port(port)?))))
     }
 
     pub(crate) fn check_port(&self, verb: &'static str, port: u8) -> Result<()> {

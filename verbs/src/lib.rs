@@ -51,8 +51,10 @@
 mod connect;
 mod context;
 mod control;
+mod datagram;
 mod device;
 mod domain;
+mod events;
 mod gate;
 mod limits;
 pub mod link;
@@ -66,9 +68,11 @@ mod wire;
 
 pub use connect::{ConnectOptions, Endpoint};
 pub use context::Context;
-pub use control::{QueuePairHandle, QueuePairId};
+pub use control::{Diagnosis, Link, QueuePairHandle, QueuePairId, SharedRecvQueueId};
+pub use datagram::{AddressHandle, Destination, Sender};
 pub use device::Device;
 pub use domain::ProtectionDomain;
+pub use events::{Event, Subject};
 pub use memmap2;
 pub use memory::{
     Buffer, BufferFull, BufferPool, Frozen, Inline, Memory, OutOfRange, Payload, Piece, PoolEmpty,
@@ -76,13 +80,14 @@ pub use memory::{
 };
 pub use queues::{
     Completion, CompletionError, CompletionQueue, CompletionQueueHandle, Completions, QueuePair,
-    QueuePairBuilder, RecvQueue, Request, Segment, SendBatch, SendQueue, kind,
+    QueuePairBuilder, RecvQueue, Request, Segment, SendBatch, SendQueue, SharedRecvQueue,
+    SharedRecvQueueHandle, kind, service,
 };
 pub use rdma_verbs_providers::contract::{
     Access, AckTimeout, AddressVector, AtomicSupport, Capabilities, CommandPath, DeviceAttributes,
-    Error, ErrorKind, Features, Gid, GidEntry, GidType, GlobalRoute, LinkLayer, Mtu, Opcode,
-    OpenOptions, PortAttributes, PortState, Provider, QpAttributes, QpState, QueueLimits,
-    RemoteKey, Result, RnrTimer, Status, Transport,
+    Error, ErrorKind, EventKind, Features, Gid, GidEntry, GidType, GlobalRoute, LinkLayer, Mtu,
+    Opcode, OpenOptions, Placement, PortAttributes, PortState, Provider, QpAttributes, QpState,
+    QpType, QueueLimits, RemoteKey, Result, RnrTimer, Status, Transport,
 };
 pub use rdma_verbs_providers::contract::{
     CqModerationCaps, NodeType, OdpCaps, PacketPacingCaps, RssCaps, TagMatchingCaps, TsoCaps,

@@ -3,6 +3,9 @@
 use crate::{Error, ErrorKind, Result};
 use std::fmt::Display;
 
+/// The limit of queue pair numbers and packet sequence numbers.
+pub(crate) const MAX_24_BITS: (&str, u32) = ("the largest 24-bit value", (1 << 24) - 1);
+
 /// Refuses a value above a limit, and names both.
 pub(crate) fn at_most<T: PartialOrd + Display>(
     verb: &'static str,

@@ -1,6 +1,6 @@
 //! Why a post was refused, and how the refused memory comes back.
 
-use crate::{Error, ErrorKind, QpState};
+use crate::{Error, ErrorKind, Features, QpState, QpType};
 use std::{fmt, io};
 
 /// Why a request was not posted. Only [`QueueFull`](Self::QueueFull) is worth trying again.
@@ -38,7 +38,9 @@ pub enum PostError {
         limit: u32,
     },
     /// The message is longer than the port takes.
-    #[error("the message is {length} bytes, but the limit (max_msg_sz) is {limit}; split it")]
+    #[error(
+        "the message is {length} bytes, but the limit (max_msg_sz, or the MTU for a datagram) is {limit}; split it"
+    )]
     MessageTooLong {
         /// The length of the message.
         length: u64,
@@ -82,12 +84,30 @@ pub enum PostError {
     /// A list of segments is empty.
     #[error("there are no segments to post")]
     NoSegments,
-    /// The device has no immediate data.
-    #[error("the device does not support immediate data")]
-    NoImmediateData,
-    /// The device has no atomics.
-    #[error("the device does not support atomics")]
-    NoAtomics,
+    /// The send queue can never hold a segment and its notice.
+    #[error("a notice needs a send_depth of at least 2")]
+    NoRoomForNotice,
+    /// The device lacks the operation.
+    #[error("the device does not support {feature}")]
+    Unsupported {
+        /// What it lacks.
+        feature: Features,
+    },
+    /// The queue pair's service lacks the operation.
+    #[error("a {qp_type:?} queue pair does not take this operation; {}", operations(*.qp_type))]
+    WrongService {
+        /// Its service.
+        qp_type: QpType,
+    },
+    /// The queue pair has no receive queue of its own.
+    #[error("the queue pair takes its receives from a shared receive queue; post there")]
+    SharedReceives,
+    /// The operation moves no local bytes, yet the request has pieces.
+    #[error("this operation takes no local memory")]
+    TakesNoMemory,
+    /// A datagram's destination was made for another protection domain.
+    #[error("the destination belongs to another protection domain than the queue pair")]
+    ForeignDestination,
     /// The queue was inherited through `fork`.
     #[error("the queue belongs to the parent process; open the device again after fork")]
     Forked,
@@ -108,23 +128,36 @@ fn remedy(state: QpState) -> &'static str {
     }
 }
 
+fn operations(qp_type: QpType) -> &'static str {
+    match qp_type {
+        QpType::UD => "it only sends, each time to a destination",
+        QpType::UC => "it only sends and writes, to its one peer",
+        _ => "only UD sends to a destination",
+    }
+}
+
 impl From<PostError> for Error {
     fn from(error: PostError) -> Self {
         use PostError::*;
         let kind = match error {
             QueueFull { .. } => ErrorKind::Exhausted,
             WrongState { .. } | NoReadDepth => ErrorKind::InvalidState,
-            TooManyPieces { .. } | InlineTooLong { .. } | MessageTooLong { .. } => {
-                ErrorKind::LimitExceeded
-            }
+            TooManyPieces { .. }
+            | InlineTooLong { .. }
+            | MessageTooLong { .. }
+            | NoRoomForNotice => ErrorKind::LimitExceeded,
             RemoteTooShort { .. }
             | LocalTooShort { .. }
             | ForeignMemory
             | ReadOnlySink
             | AtomicSink
             | Misaligned { .. }
-            | NoSegments => ErrorKind::InvalidArgument,
-            NoImmediateData | NoAtomics => ErrorKind::Unsupported,
+            | NoSegments
+            | WrongService { .. }
+            | SharedReceives
+            | TakesNoMemory
+            | ForeignDestination => ErrorKind::InvalidArgument,
+            Unsupported { .. } => ErrorKind::Unsupported,
             Forked => ErrorKind::Forked,
             Doorbell { errno } => {
                 return Self::os("post", io::Error::from_raw_os_error(errno))

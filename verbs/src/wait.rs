@@ -19,6 +19,21 @@ impl Deadline {
         Self { end, unspent: end.and(timeout) }
     }
 
+    /// Sleeps on `fd` until `take` gives something. `None` means that time ran out.
+    pub(crate) fn until_taken<T>(
+        &mut self,
+        verb: &'static str,
+        fd: BorrowedFd<'_>,
+        mut take: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        while self.until_readable(verb, [fd])?.is_some() {
+            if let Some(taken) = take()? {
+                return Ok(Some(taken));
+            }
+        }
+        Ok(None)
+    }
+
     /// Sleeps until a descriptor is readable, and says which are. `None` means that time ran out.
     pub(crate) fn until_readable<const N: usize>(
         &mut self,

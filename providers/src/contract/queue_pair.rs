@@ -106,3 +106,39 @@ pub struct QpAttributes {
     #[doc(alias = "en_sqd_async_notify", alias = "sq_draining")]
     pub awaits_drain: Option<bool>,
 }
+
+impl QpAttributes {
+    /// Takes over the attributes that `change` sets. RESET forgets the others.
+    #[doc(hidden)]
+    pub fn merge(&mut self, change: &Self) {
+        if change.state == Some(QpState::RESET) {
+            *self = Self::default();
+        }
+        macro_rules! overwrite {
+            ($($field:ident),*) => {
+                // No `..`, so that a new attribute cannot be forgotten here.
+                let Self { $($field),* } = change;
+                $(self.$field = $field.or(self.$field);)*
+            };
+        }
+        overwrite!(
+            state,
+            port,
+            pkey_index,
+            access,
+            path,
+            path_mtu,
+            dest_qp_number,
+            recv_psn,
+            send_psn,
+            initiator_depth,
+            responder_depth,
+            ack_timeout,
+            retries,
+            rnr_timer,
+            rnr_retries,
+            qkey,
+            awaits_drain
+        );
+    }
+}

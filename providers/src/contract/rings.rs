@@ -19,6 +19,13 @@ pub trait SendRing {
     /// Whether one more request fits.
     fn has_room(&mut self) -> bool;
 
+    /// Whether a request that is posted in the error state may never complete, even if the queue
+    /// pair is moved there again. Such a device has [`ERROR_IS_FINAL`](super::Features::ERROR_IS_FINAL).
+    #[inline(always)]
+    fn strands_work(&self) -> bool {
+        false
+    }
+
     /// Writes a request. The device may start on it, but completes it only after [`submit`](Self::submit).
     ///
     /// # Safety
@@ -40,6 +47,12 @@ pub trait SendRing {
 pub trait RecvRing {
     /// Whether one more receive fits.
     fn has_room(&mut self) -> bool;
+
+    /// As [`SendRing::strands_work`].
+    #[inline(always)]
+    fn strands_work(&self) -> bool {
+        false
+    }
 
     /// Writes a receive, which the device does not see before [`submit`](Self::submit).
     ///

@@ -82,7 +82,7 @@ impl Safe {
         self.post_request(id, request, flags)
     }
 
-    fn post_request<K>(
+    fn post_request<K: rdma_verbs::kind::CarriedBy>(
         &mut self,
         id: u64,
         request: Request<K, impl Source>,

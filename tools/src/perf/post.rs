@@ -4,6 +4,7 @@ use super::end::{End, Lane};
 use super::memory::{Layout, mark};
 use super::options::{Operation, Options, WORD};
 use anyhow::{Context, Result, ensure};
+use rdma_verbs::kind::CarriedBy;
 use rdma_verbs::{
     Completion, Inline, PostError, Postable, QueuePair, Region, RemoteRegion, Request, Segment,
     SendBatch,
@@ -19,14 +20,18 @@ const NO_HANDLE: &str = "a request's memory did not come back";
 
 /// A queue pair, or a batch on one.
 trait Queue {
-    fn take<K>(&mut self, request: Request<K, impl Postable>, tag: u64) -> Result<(), PostError>;
+    fn take<K: CarriedBy>(
+        &mut self,
+        request: Request<K, impl Postable>,
+        tag: u64,
+    ) -> Result<(), PostError>;
 }
 
 macro_rules! queues {
     ($($queue:ty),*) => {$(
         impl Queue for $queue {
             #[inline(always)]
-            fn take<K>(&mut self, request: Request<K, impl Postable>, tag: u64) -> Result<(), PostError> {
+            fn take<K: CarriedBy>(&mut self, request: Request<K, impl Postable>, tag: u64) -> Result<(), PostError> {
                 self.post(request, tag).map_err(|rejected| rejected.error)
             }
         }

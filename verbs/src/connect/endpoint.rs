@@ -1,6 +1,6 @@
 use crate::limits::at_most;
 use crate::wire::{Label, serde_as_bytes};
-use crate::{Gid, GidType, Mtu, Result};
+use crate::{Gid, GidType, Mtu, QpType, Result};
 use std::fmt;
 use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -24,6 +24,10 @@ pub struct Endpoint {
     pub initiator_depth: u8,
     /// The reads and atomics that it can serve at once.
     pub responder_depth: u8,
+    /// Its service, if that is known.
+    pub qp_type: Option<QpType>,
+    /// The key that datagrams for it must carry.
+    pub qkey: u32,
     gids: [(Gid, GidType); Self::MAX_GIDS],
     gid_count: u8,
 }
@@ -41,6 +45,8 @@ struct Wire {
     responder_depth: u8,
     gid_types: [u8; Endpoint::MAX_GIDS],
     gids: [[u8; 16]; Endpoint::MAX_GIDS],
+    qp_type: u8,
+    qkey: U32,
 }
 
 impl Endpoint {
@@ -61,6 +67,8 @@ impl Endpoint {
             mtu: Mtu::BYTES_1024,
             initiator_depth: 1,
             responder_depth: 1,
+            qp_type: None,
+            qkey: super::options::QKEY,
             gids: Default::default(),
             gid_count: 0,
         };
@@ -89,6 +97,8 @@ impl Endpoint {
             responder_depth: self.responder_depth,
             gid_types: self.gids.map(|(_, gid_type)| gid_type.0),
             gids: self.gids.map(|(gid, _)| gid.0),
+            qp_type: self.qp_type.unwrap_or_default().0,
+            qkey: self.qkey.into(),
         })
     }
 
@@ -104,6 +114,8 @@ impl Endpoint {
             mtu: Mtu(wire.mtu),
             initiator_depth: wire.initiator_depth,
             responder_depth: wire.responder_depth,
+            qp_type: (wire.qp_type != 0).then_some(QpType(wire.qp_type)),
+            qkey: wire.qkey.get(),
             ..Self::new(wire.qp_number.get(), wire.psn.get(), gids)
         })
     }
@@ -120,6 +132,8 @@ impl fmt::Debug for Endpoint {
             .field("mtu", &self.mtu)
             .field("initiator_depth", &self.initiator_depth)
             .field("responder_depth", &self.responder_depth)
+            .field("qp_type", &self.qp_type)
+            .field("qkey", &self.qkey)
             .field("gids", &self.gids())
             .finish()
     }
@@ -138,7 +152,8 @@ mod tests {
     #[test]
     fn version_one_keeps_its_layout() {
         let bytes = sample().to_bytes();
-        assert_eq!(bytes.len(), 153);
+        assert_eq!(bytes.len(), 158);
+        assert_eq!(bytes[153..], *b"\0\x11\x11\x11\x11");
         assert_eq!(bytes[..18], *b"RE\x01\x01\0\x01\x02\x03\0\x04\x05\x06\x07\x08\x03\x04\x80\x02");
         assert_eq!(bytes[25..41], [9; 16]);
         assert_eq!(Endpoint::from_bytes(&bytes).unwrap(), sample());
@@ -156,7 +171,7 @@ mod tests {
         assert!(damaged(3, 9).contains("GIDs is 9"));
         for length in 0..Endpoint::LEN {
             let error = Endpoint::from_bytes(&sample().to_bytes()[..length]).unwrap_err();
-            assert!(error.to_string().contains("must be 153"));
+            assert!(error.to_string().contains("must be 158"));
         }
     }
 

@@ -8,10 +8,11 @@ pub use endpoint::Endpoint;
 pub(crate) use gids::{list_entries, select_gid};
 pub use options::ConnectOptions;
 
-use crate::control::Tracked;
+use crate::control::{Tracked, to_state};
+use crate::limits::invalid;
 use crate::{
-    Access, AddressVector, Error, ErrorKind, Features, GlobalRoute, LinkLayer, QpAttributes,
-    QpState, QueuePairHandle, Result,
+    Access, AddressVector, Error, ErrorKind, Features, GidEntry, GlobalRoute, LinkLayer,
+    QpAttributes, QpState, QpType, QueuePairHandle, Result,
 };
 use std::hash::{BuildHasher, RandomState};
 
@@ -25,6 +26,8 @@ pub(crate) struct Offer {
 impl QueuePairHandle {
     /// Moves a raw queue pair from RESET to INIT, where it takes receives, and keeps `options` for
     /// [`endpoint`](Self::endpoint) and [`connect`](Self::connect).
+    ///
+    /// A UD queue pair has no one peer, and goes on to RTS.
     ///
     /// A safe one is built in INIT. There this replaces the options, and with them the endpoint.
     pub fn init(&self, options: &ConnectOptions) -> Result<()> {
@@ -42,10 +45,16 @@ impl QueuePairHandle {
     /// [`query`](Self::query) shows the outcome. Nothing is sent, so success does not prove that
     /// the peer is alive.
     pub fn connect(&self, peer: &Endpoint) -> Result<()> {
+        if self.qp_type() == QpType::UD {
+            let message = "a UD queue pair has no one peer; make a `destination` for each";
+            return Err(invalid("connect", message));
+        }
+        self.check_peer_type("connect", peer)?;
+        let is_reliable = self.qp_type() == QpType::RC;
         let mut tracked = self.lock("connect")?;
         if tracked.state > QpState::INIT {
             let message = format_args!(
-                "state is {:?}, but a queue pair connects only once, from INIT",
+                "state is {:?}, but a queue pair connects only from INIT; reset it first",
                 tracked.state
             );
             return Err(Error::new(ErrorKind::InvalidState, "connect", message));
@@ -57,68 +66,104 @@ impl QueuePairHandle {
             path_mtu: Some(local.mtu.min(peer.mtu)),
             dest_qp_number: Some(peer.qp_number),
             recv_psn: Some(peer.psn),
-            responder_depth: Some(local.responder_depth.min(peer.initiator_depth)),
-            rnr_timer: Some(options.rnr_timer),
+            responder_depth: is_reliable.then_some(local.responder_depth.min(peer.initiator_depth)),
+            rnr_timer: is_reliable.then_some(options.rnr_timer),
             ..QpAttributes::default()
         };
         self.apply(&mut tracked, &ready_to_receive)?;
         let ready_to_send = QpAttributes {
             state: Some(QpState::RTS),
             send_psn: Some(local.psn),
-            initiator_depth: Some(local.initiator_depth.min(peer.responder_depth)),
-            ack_timeout: Some(options.ack_timeout),
-            retries: Some(options.retries),
-            rnr_retries: Some(options.rnr_retries),
+            initiator_depth: is_reliable.then_some(local.initiator_depth.min(peer.responder_depth)),
+            ack_timeout: is_reliable.then_some(options.ack_timeout),
+            retries: is_reliable.then_some(options.retries),
+            rnr_retries: is_reliable.then_some(options.rnr_retries),
             ..QpAttributes::default()
         };
         self.apply(&mut tracked, &ready_to_send)
     }
 
-    fn init_locked(&self, tracked: &mut Tracked, options: &ConnectOptions) -> Result<()> {
-        let context = self.pd().context();
-        options.check(context)?;
-        let mut access = options.access;
-        if !context.capabilities().features.contains(Features::ATOMICS) {
-            access -= Access::REMOTE_ATOMIC;
+    /// The options that it was given. One in RESET is first moved to INIT with the defaults.
+    pub(crate) fn connect_options(&self) -> Result<ConnectOptions> {
+        Ok(self.offer_options(&mut *self.lock("connect")?)?.options.clone())
+    }
+
+    pub(crate) fn check_peer_type(&self, verb: &'static str, peer: &Endpoint) -> Result<()> {
+        match (self.qp_type(), peer.qp_type) {
+            (ours, Some(theirs)) if ours != theirs => Err(invalid(
+                verb,
+                format_args!("this queue pair is {ours:?}, but the peer's is {theirs:?}"),
+            )),
+            _ => Ok(()),
         }
+    }
+
+    /// Those of `wanted` that this service and this device have.
+    pub(crate) fn usable_access(&self, wanted: Access) -> Access {
+        let context = self.pd().context();
+        let mut usable = Access::all();
+        usable.set(Access::REMOTE_ATOMIC, context.has(Features::ATOMICS));
+        usable.set(Access::FLUSH_ALL, context.has(Features::FLUSH));
+        if self.qp_type() == QpType::UC {
+            usable = Access::REMOTE_WRITE;
+        }
+        wanted - (Access::all() - usable)
+    }
+
+    pub(crate) fn init_locked(
+        &self,
+        tracked: &mut Tracked,
+        options: &ConnectOptions,
+    ) -> Result<()> {
+        options.check(self.pd().context())?;
+        let is_datagram = self.qp_type() == QpType::UD;
         let attributes = QpAttributes {
-            state: Some(QpState::INIT),
             port: Some(options.port),
             pkey_index: Some(options.pkey_index),
-            access: Some(access),
-            ..QpAttributes::default()
+            access: (!is_datagram).then(|| self.usable_access(options.access)),
+            qkey: is_datagram.then_some(options.qkey),
+            ..to_state(QpState::INIT)
         };
         self.apply(tracked, &attributes)?;
         tracked.offer = Some(Offer { options: options.clone(), endpoint: None });
+        if is_datagram {
+            self.apply(tracked, &to_state(QpState::RTR))?;
+            self.apply(tracked, &QpAttributes { send_psn: Some(0), ..to_state(QpState::RTS) })?;
+        }
         Ok(())
     }
 
-    fn offer(&self, tracked: &mut Tracked) -> Result<(ConnectOptions, Endpoint)> {
+    fn offer_options<'a>(&self, tracked: &'a mut Tracked) -> Result<&'a mut Offer> {
         if tracked.state == QpState::RESET {
             self.init_locked(tracked, &ConnectOptions::default())?;
         }
-        let offer = tracked
-            .offer
-            .get_or_insert_with(|| Offer { options: ConnectOptions::default(), endpoint: None });
-        let endpoint = match offer.endpoint {
+        // It was moved to INIT by hand.
+        let options = ConnectOptions { port: tracked.port, ..ConnectOptions::default() };
+        Ok(tracked.offer.get_or_insert(Offer { options, endpoint: None }))
+    }
+
+    fn offer(&self, tracked: &mut Tracked) -> Result<(ConnectOptions, Endpoint)> {
+        self.offer_options(tracked)?;
+        let (port, qkey) = (tracked.port, tracked.attributes.qkey);
+        let offer = self.offer_options(tracked)?;
+        let mut endpoint = match offer.endpoint {
             Some(endpoint) => endpoint,
-            None => *offer.endpoint.insert(self.describe(tracked.port, &offer.options)?),
+            None => *offer.endpoint.insert(self.describe(port, &offer.options)?),
         };
+        endpoint.qkey = qkey.unwrap_or(endpoint.qkey);
         Ok((offer.options.clone(), endpoint))
     }
 
     fn describe(&self, port: u8, options: &ConnectOptions) -> Result<Endpoint> {
         let context = self.pd().context();
-        if !context.capabilities().features.contains(Features::ENDPOINT_CONNECT) {
-            let message = "this device connects only through a connection manager";
-            return Err(Error::new(ErrorKind::Unsupported, "endpoint", message));
-        }
+        context.require("endpoint", Features::ENDPOINT_CONNECT)?;
         let (device, link) = (context.attributes(), context.query_port(port)?);
         let depth = |most: u32| options.read_depth.unwrap_or(most.min(options::READ_DEPTH) as u8);
         // A random start keeps packets of an earlier connection out of this one.
         let psn = RandomState::new().hash_one(self.id()) as u32 >> 8;
         let gids = gids::offered(context, port, options.gid)?;
         let mut endpoint = Endpoint::new(self.number(), psn, gids);
+        endpoint.qp_type = Some(self.qp_type());
         endpoint.lid = link.lid;
         endpoint.mtu = options.mtu.unwrap_or(link.active_mtu);
         endpoint.initiator_depth = depth(device.max_qp_init_rd_atom);
@@ -127,7 +172,7 @@ impl QueuePairHandle {
         Ok(endpoint)
     }
 
-    fn path(
+    pub(crate) fn path(
         &self,
         port: u8,
         options: &ConnectOptions,
@@ -163,4 +208,15 @@ impl QueuePairHandle {
         });
         Ok(path)
     }
+}
+
+/// A GID's slot as a path holds it.
+pub(crate) fn short_index(entry: &GidEntry) -> Result<u8> {
+    u8::try_from(entry.index).map_err(|_| {
+        let message = format_args!(
+            "the local GID {} is in slot {}, but a path can name only the first 256",
+            entry.gid, entry.index
+        );
+        Error::new(ErrorKind::Unreachable, "select_gid", message)
+    })
 }

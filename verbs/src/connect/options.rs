@@ -6,6 +6,9 @@ use std::time::Duration;
 /// The default number of reads and atomics in flight, where the device allows it.
 pub(super) const READ_DEPTH: u32 = 16;
 
+/// The default key of UD queue pairs, which `ibv_ud_pingpong` uses too.
+pub(super) const QKEY: u32 = 0x1111_1111;
+
 /// How a queue pair connects. The defaults work; change the fields that you care about.
 ///
 /// ```
@@ -45,6 +48,8 @@ pub struct ConnectOptions {
     pub service_level: u8,
     /// The slot of the partition key. Default: 0.
     pub pkey_index: u16,
+    /// The key that a datagram must carry in order to be received. Default: `0x1111_1111`.
+    pub qkey: u32,
 }
 
 impl Default for ConnectOptions {
@@ -54,7 +59,7 @@ impl Default for ConnectOptions {
             gid: None,
             mtu: None,
             read_depth: None,
-            access: Access::REMOTE_ALL,
+            access: Access::REMOTE_ALL | Access::FLUSH_ALL,
             ack_timeout: AckTimeout::at_least(Duration::from_millis(250)),
             retries: 6,
             rnr_timer: RnrTimer::at_least(Duration::from_millis(40)),
@@ -63,6 +68,7 @@ impl Default for ConnectOptions {
             traffic_class: 0,
             service_level: 0,
             pkey_index: 0,
+            qkey: QKEY,
         }
     }
 }

@@ -1,15 +1,15 @@
 //! The values that a queue pair's attributes may have.
 
 use crate::context::check_pkey_index;
-use crate::limits::{at_most, invalid};
+use crate::limits::{MAX_24_BITS, at_most, invalid};
 use crate::{
-    Access, AddressVector, Context, Error, ErrorKind, LinkLayer, Mtu, PortAttributes, QpAttributes,
-    Result,
+    Access, AddressVector, Context, Error, ErrorKind, Features, LinkLayer, Mtu, PortAttributes,
+    QpAttributes, QpState, Result,
 };
 use std::ffi::CStr;
 
 const VERB: &str = "modify_qp";
-const MAX_24_BITS: (&str, u32) = ("the largest 24-bit value", (1 << 24) - 1);
+
 const MAX_RETRIES: (&str, u32) = ("the limit", 7);
 
 /// `bound_port` is the port that the queue pair is on now.
@@ -18,6 +18,9 @@ pub(super) fn check_values(
     bound_port: u8,
     attributes: &QpAttributes,
 ) -> Result<()> {
+    if attributes.state == Some(QpState::SQD) {
+        context.require(VERB, Features::DRAIN)?;
+    }
     let device = context.attributes();
     let widen = |value: Option<u8>| value.map(u32::from);
     for (name, value, limit) in [
@@ -55,8 +58,12 @@ pub(super) fn check_values(
     check_pkey_index(VERB, pkey_index, &link)?;
     attributes.path_mtu.map_or(Ok(()), |mtu| check_mtu(VERB, mtu, &link))?;
     let Some(path) = attributes.path else { return Ok(()) };
-    check_path(&path, port, &link)?;
-    path.route.map_or(Ok(()), |route| context.provider().check_reach(VERB, route.dest_gid))
+    if path.port != port {
+        let message =
+            format_args!("path.port is {}, but the queue pair is on port {port}", path.port);
+        return Err(invalid(VERB, message));
+    }
+    check_path(VERB, context, &path, &link)
 }
 
 /// rxe takes any MTU, and then loses the packets that its link cannot carry.
@@ -70,36 +77,37 @@ pub(crate) fn check_mtu(verb: &'static str, mtu: Mtu, link: &PortAttributes) -> 
     at_most(verb, ("path_mtu", mtu), ("the port's active MTU", link.active_mtu))
 }
 
-fn check_path(path: &AddressVector, port: u8, link: &PortAttributes) -> Result<()> {
-    if path.port != port {
-        return Err(invalid(
-            VERB,
-            format_args!("path.port is {}, but the queue pair is on port {port}", path.port),
-        ));
-    }
-    at_most(VERB, ("service_level", path.service_level), ("the limit", 15))?;
-    match path.route {
-        Some(route) if route.dest_gid.is_zero() => {
-            Err(invalid(VERB, "path.route.dest_gid is zero; the peer must choose one of its GIDs"))
+pub(crate) fn check_path(
+    verb: &'static str,
+    context: &Context,
+    path: &AddressVector,
+    link: &PortAttributes,
+) -> Result<()> {
+    at_most(verb, ("service_level", path.service_level), ("the limit", 15))?;
+    let Some(route) = path.route else {
+        if link.link_layer != LinkLayer::ETHERNET && !link.grh_required {
+            return Ok(());
         }
-        Some(route) => at_most(
-            VERB,
-            ("flow_label", route.flow_label),
-            ("the largest 20-bit value", (1 << 20) - 1),
-        ),
-        None if link.link_layer == LinkLayer::ETHERNET || link.grh_required => Err(invalid(
-            VERB,
-            format_args!(
-                "path.route is missing: port {port} is Ethernet or routed, so it needs a GID route, and a LID is not enough"
-            ),
-        )),
-        None => Ok(()),
+        let message = format_args!(
+            "path.route is missing: port {} is Ethernet or routed, so it needs a GID route, and a LID is not enough",
+            path.port
+        );
+        return Err(invalid(verb, message));
+    };
+    if route.dest_gid.is_zero() {
+        let message = "path.route.dest_gid is zero; the peer must choose one of its GIDs";
+        return Err(invalid(verb, message));
     }
+    at_most(verb, ("flow_label", route.flow_label), ("the largest 20-bit value", (1 << 20) - 1))?;
+    if route.dest_gid.to_ip().is_multicast() {
+        return Ok(());
+    }
+    context.provider().check_reach(verb, route.dest_gid)
 }
 
 /// Adds what the GID table knows to a refused change of path.
-pub(super) fn explain_path(context: &Context, attributes: &QpAttributes, error: Error) -> Error {
-    let Some(AddressVector { port, route: Some(route), .. }) = attributes.path else {
+pub(crate) fn explain_path(context: &Context, path: Option<AddressVector>, error: Error) -> Error {
+    let Some(AddressVector { port, route: Some(route), .. }) = path else {
         return error;
     };
     let source = match context.query_gid(port, route.source_gid_index.into()) {

@@ -2,7 +2,7 @@
 
 use crate::domain::DomainId;
 use crate::raw::LocalKey;
-use crate::{Buffer, Frozen, Region};
+use crate::{Buffer, Frozen, Opcode, Region};
 use std::iter;
 
 /// Memory that a send or a write can take its bytes from.
@@ -100,6 +100,16 @@ pub enum Payload {
 pub enum Role {
     Source,
     Sink,
+}
+
+impl Role {
+    #[inline(always)]
+    pub(crate) fn in_request(opcode: Opcode) -> Self {
+        match opcode {
+            Opcode::READ | Opcode::FETCH_ADD | Opcode::COMPARE_SWAP => Self::Sink,
+            _ => Self::Source,
+        }
+    }
 }
 
 /// One stretch of memory, as a post sees it.

@@ -86,6 +86,11 @@ impl Region {
 
     shared_methods!();
 
+    #[inline(always)]
+    pub(crate) fn span(&self) -> super::Span {
+        self.0.span()
+    }
+
     pub(super) fn rights(access: Access) -> Result<Access> {
         if Access::all().contains(access) {
             return Ok(access | Access::LOCAL_WRITE);

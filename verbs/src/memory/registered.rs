@@ -6,17 +6,38 @@
 
 use super::{Memory, OutOfRange, RemoteRegion, Span, checked_range};
 use crate::contract::Mapping;
+use crate::domain::OpenQueuePairs;
 use crate::limits::invalid;
 use crate::raw::{MemoryRegion, Sge};
-use crate::{Access, Error, ErrorKind, ProtectionDomain, Result};
+use crate::{Access, Error, ErrorKind, Features, ProtectionDomain, Result};
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, RangeBounds};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 struct Backing {
     mapping: Mapping,
     writable: bool,
+    /// Domains whose peers had rights, on devices where ending a registration does not shut them out.
+    exposed: Mutex<Vec<OpenQueuePairs>>,
+}
+
+impl Backing {
+    fn exposed(&self) -> MutexGuard<'_, Vec<OpenQueuePairs>> {
+        self.exposed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note_rights(&self, region: &MemoryRegion) {
+        let pd = region.pd();
+        if region.access().intersects(Access::REMOTE_ALL)
+            && !pd.context().has(Features::DEREGISTER_IS_BARRIER)
+        {
+            let mut exposed = self.exposed();
+            if !exposed.iter().any(|known| known.is(pd.open_queue_pairs())) {
+                exposed.push(pd.open_queue_pairs().clone());
+            }
+        }
+    }
 }
 
 struct Registration {
@@ -95,7 +116,7 @@ impl View {
         let (start, length) = (mapping.as_mut_ptr(), mapping.len());
         match register_mapping(pd, &mapping, access) {
             Ok(region) => {
-                let backing = Arc::new(Backing { mapping, writable });
+                let backing = Arc::new(Backing { mapping, writable, exposed: Mutex::default() });
                 Ok(Self { registration: Registration::share(region, backing), start, length })
             }
             Err(error) => Err((error, mapping)),
@@ -111,6 +132,20 @@ impl View {
             start: self.start,
             length: self.length,
         })
+    }
+
+    pub(super) fn reregister(&mut self, pd: &ProtectionDomain, access: Access) -> Result<()> {
+        let Some(Registration { region: Some(region), whole, backing }) =
+            Arc::get_mut(&mut self.registration.0)
+        else {
+            let message = "the registration is still in use; drop its other handles, and poll the requests that hold it";
+            return Err(Error::new(ErrorKind::InvalidState, "rereg_mr", message));
+        };
+        // SAFETY: as in `register_mapping`, and no request holds it, as this is its only handle.
+        unsafe { region.reregister(pd, access) }?;
+        backing.note_rights(region);
+        *whole = span_of(region);
+        Ok(())
     }
 
     /// Ends the last registration. The view comes back unless it was the device that refused.
@@ -136,7 +171,19 @@ impl View {
             }
         };
         let backing = registration.backing.clone();
+        // This domain's count stays locked, so that no peer gets in before the key is gone.
+        let own = registration.region().pd().open_queue_pairs().clone();
+        let mut others = backing.exposed().clone();
+        let is_exposed_here = others.extract_if(.., |other| other.is(&own)).count() > 0;
+        let is_open_elsewhere = others.iter().any(|other| *other.lock() > 0);
+        let open_here = is_exposed_here.then(|| own.lock());
+        if is_open_elsewhere || open_here.as_deref().is_some_and(|count| *count > 0) {
+            let still_open = "this device shuts a peer out only when its queue pair closes; close those of the memory's protection domain first";
+            let view = Self { registration: Share::new(Arc::new(registration)), start, length };
+            return Err((refusal(ErrorKind::InvalidState, still_open), Some(view)));
+        }
         drop(registration);
+        drop(open_here);
         match Arc::into_inner(backing) {
             Some(backing) => Ok(Memory(backing.mapping)),
             _ => Err((
@@ -209,19 +256,27 @@ impl View {
     }
 
     fn region(&self) -> &MemoryRegion {
-        self.registration.region.as_ref().expect("only Drop takes the region")
+        self.registration.region()
     }
 }
 
 impl Registration {
+    fn region(&self) -> &MemoryRegion {
+        self.region.as_ref().expect("only Drop takes the region")
+    }
+
     fn share(region: MemoryRegion, backing: Arc<Backing>) -> Share {
-        let whole = Span {
-            address: region.address(),
-            length: region.length(),
-            key: region.local_key(),
-            domain: region.pd().id(),
-        };
-        Share::new(Arc::new(Self { region: Some(region), whole, backing }))
+        backing.note_rights(&region);
+        Share::new(Arc::new(Self { whole: span_of(&region), region: Some(region), backing }))
+    }
+}
+
+fn span_of(region: &MemoryRegion) -> Span {
+    Span {
+        address: region.address(),
+        length: region.length(),
+        key: region.local_key(),
+        domain: region.pd().id(),
     }
 }
 
@@ -280,11 +335,19 @@ macro_rules! shared_methods {
             self.0.register_with(pd, Self::rights(access)?).map(Self)
         }
 
+        /// Gives this registration other rights, or moves it to another protection domain of its
+        /// context, without pinning the memory again. It must be the registration's only handle.
+        pub fn reregister(&mut self, pd: &crate::ProtectionDomain, access: Access) -> Result<()> {
+            self.0.reregister(pd, Self::rights(access)?)
+        }
+
         /// Shuts peers out, and turns the whole mapping back into exclusive memory.
         ///
         /// # Errors
         ///
         /// While another handle or a request holds the memory, this handle comes back in the error.
+        /// So it does while a peer that had rights is connected, on a device where
+        /// [deregistration is no barrier](crate::Features::DEREGISTER_IS_BARRIER).
         /// It is `None` only if the device refuses to end the registration.
         pub fn into_memory(
             self,

@@ -1,11 +1,14 @@
 #![allow(unsafe_code)]
 
 use super::ledger::Retirement;
-use super::slots::{Connection, Cursor};
+use super::service::{Rc, Service};
+use super::slots::{Connection, Cursor, Extra, Owner};
+use crate::control::InFlight;
 use crate::{
-    CompletionQueueHandle, ConnectOptions, ProtectionDomain, QueueLimits, QueuePair, RecvQueue,
-    Result, SendQueue, raw,
+    CompletionQueueHandle, ConnectOptions, ProtectionDomain, QpType, QueueLimits, QueuePair,
+    RecvQueue, Result, SendQueue, SharedRecvQueueHandle, raw,
 };
+use std::sync::Arc;
 
 /// The settings of a new [`QueuePair`]. It can build many.
 ///
@@ -16,15 +19,16 @@ use crate::{
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "call `build`"]
-pub struct QueuePairBuilder {
+pub struct QueuePairBuilder<T = Rc> {
     pd: ProtectionDomain,
     send_cq: CompletionQueueHandle,
     recv_cq: CompletionQueueHandle,
     limits: QueueLimits,
     options: ConnectOptions,
+    srq: Option<SharedRecvQueueHandle<T>>,
 }
 
-impl QueuePairBuilder {
+impl<T: Service> QueuePairBuilder<T> {
     pub(crate) fn new(pd: ProtectionDomain, cq: CompletionQueueHandle) -> Self {
         Self {
             pd,
@@ -32,6 +36,7 @@ impl QueuePairBuilder {
             recv_cq: cq,
             limits: QueueLimits::default(),
             options: ConnectOptions::default(),
+            srq: None,
         }
     }
 
@@ -76,6 +81,12 @@ impl QueuePairBuilder {
         self
     }
 
+    /// Makes it take its receives from `srq`, so that they complete where that queue's do.
+    pub fn shared_recv_queue(mut self, srq: &SharedRecvQueueHandle<T>) -> Self {
+        self.srq = Some(srq.clone());
+        self
+    }
+
     /// The port, the path and the timers.
     pub fn options(mut self, options: ConnectOptions) -> Self {
         self.options = options;
@@ -83,27 +94,77 @@ impl QueuePairBuilder {
     }
 
     /// Makes the queue pair, ready for receives and for [`connect`](crate::QueuePairHandle::connect).
+    /// A UD one is ready to send too.
     ///
     /// Its limits are exactly those asked for, so a program meets the same ones on every device.
-    pub fn build(&self) -> Result<QueuePair> {
-        let Self { pd, send_cq, recv_cq, limits, options } = self;
-        let raw = raw::QueuePair::create(pd, [&send_cq.raw, &recv_cq.raw], *limits, false)?;
-        let send_room = send_cq.ledger.reserve("send_depth", limits.send_depth)?;
-        let recv_room = recv_cq.ledger.reserve("recv_depth", limits.recv_depth)?;
-        let connection = Connection::new(&raw);
-        let send_slots = Cursor::new(raw.id(), connection.clone(), send_room);
-        let recv_slots = Cursor::new(raw.id(), connection, recv_room);
+    pub fn build(&self) -> Result<QueuePair<T>> {
+        // siw gives a number out again at once. Holding one that is not free yet gets the next.
+        let mut passed_over = Vec::new();
+        loop {
+            let raw = self.create()?;
+            let connection = Connection::new(&raw);
+            let recv_extra = match &self.srq {
+                Some(srq) => {
+                    let Some(_kept) = srq.members.admit(raw.number(), &connection) else {
+                        passed_over.push(raw);
+                        continue;
+                    };
+                    Extra::Membership { _kept }
+                }
+                None if T::TYPE == QpType::UD => Extra::headers(&self.pd, self.limits.recv_depth)?,
+                None => Extra::None,
+            };
+            return self.equip(raw, connection, recv_extra);
+        }
+    }
+
+    fn create(&self) -> Result<raw::QueuePair> {
+        let header_pieces = u32::from(T::TYPE == QpType::UD && self.srq.is_none());
+        let recv_pieces = self.limits.recv_pieces.max(1).saturating_add(header_pieces);
+        let mut options = raw::QpOptions::new(T::TYPE, QueueLimits { recv_pieces, ..self.limits });
+        options.srq = self.srq.as_ref().map(|srq| srq.raw.clone());
+        let cqs = [&self.send_cq.raw, &self.cq_of_receives().raw];
+        raw::QueuePair::create_showing(&self.pd, cqs, &options, |asked, _| QueueLimits {
+            recv_pieces: asked.recv_pieces - header_pieces,
+            ..asked
+        })
+    }
+
+    fn equip(
+        &self,
+        raw: raw::QueuePair,
+        connection: Arc<Connection>,
+        recv_extra: Extra,
+    ) -> Result<QueuePair<T>> {
+        let (send_cq, recv_cq, limits) = (&self.send_cq, self.cq_of_receives(), raw.limits());
+        let send_room = send_cq.ledger.reserve("create_qp", "send_depth", limits.send_depth)?;
+        let recv_room = recv_cq.ledger.reserve("create_qp", "recv_depth", limits.recv_depth)?;
+        let send_extra =
+            if T::TYPE == QpType::UD { Extra::paths(limits.send_depth) } else { Extra::None };
+        let send_slots = Cursor::new(Owner::QueuePair(connection.clone()), send_extra, send_room);
+        let recv_slots = Cursor::new(Owner::QueuePair(connection), recv_extra, recv_room);
         // SAFETY: the handle drops these only after the device has destroyed the queue pair.
         raw.hold_in_flight(unsafe {
             [
-                Retirement::new(send_slots.table(), send_cq.ledger.clone()),
-                Retirement::new(recv_slots.table(), recv_cq.ledger.clone()),
+                Retirement::new(send_slots.table().clone(), send_cq.ledger.clone()),
+                Retirement::new(recv_slots.table().clone(), recv_cq.ledger.clone()),
             ]
         });
-        raw.init(options)?;
+        raw.init(&self.options)?;
         Ok(QueuePair {
             send: SendQueue::new(raw.send, send_slots),
             recv: RecvQueue::new(raw.recv, recv_slots),
         })
+    }
+
+    fn cq_of_receives(&self) -> &CompletionQueueHandle {
+        self.srq.as_ref().map_or(&self.recv_cq, |srq| &srq.cq)
+    }
+}
+
+impl InFlight for [Retirement; 2] {
+    unsafe fn flush_stranded(&self) {
+        // SAFETY: the caller's contract is passed on unchanged.
+        self.iter().for_each(|queue| unsafe { queue.flush_stranded() });
     }
 }

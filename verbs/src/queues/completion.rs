@@ -1,8 +1,13 @@
 use super::held::Held;
+use super::slots::QueueId;
+use crate::contract::{Origin, WorkCompletion};
+use crate::raw::HEADER_LEN;
 use crate::{
-    Buffer, Error, ErrorKind, Frozen, Opcode, Payload, Piece, QueuePairId, Region, Status,
+    Buffer, Diagnosis, Error, ErrorKind, Frozen, Opcode, Payload, Piece, QueuePairId, Region,
+    RemoteKey, Sender, Status,
 };
-use std::{fmt, io};
+use std::fmt;
+use std::ops::Deref;
 
 /// The end of an operation, with the memory that was posted for it. Dropping it drops the memory,
 /// so a buffer returns to its pool.
@@ -10,6 +15,7 @@ use std::{fmt, io};
 pub struct Completion {
     pub(super) tag: u64,
     pub(super) queue_pair: QueuePairId,
+    pub(crate) queue: QueueId,
     pub(super) opcode: Opcode,
     pub(super) outcome: Outcome,
     pub(super) payload: Held,
@@ -21,26 +27,50 @@ pub(super) struct Outcome {
     status: Status,
     length: usize,
     imm: Option<u32>,
-    confirmed: u32,
-    cause: Option<Cause>,
+    invalidated: Option<RemoteKey>,
+    details: Details,
+}
+
+/// What only some completions have.
+#[derive(Clone, Copy, Debug)]
+enum Details {
+    None,
+    Datagram(Origin, [u8; HEADER_LEN]),
+    Failure { diagnosis: Diagnosis, confirmed: u32 },
 }
 
 impl Outcome {
     #[inline(always)]
-    pub(super) fn done(length: usize, imm: Option<u32>) -> Self {
-        Self { status: Status::SUCCESS, length, imm, confirmed: 0, cause: None }
+    pub(super) fn done(length: usize) -> Self {
+        Self {
+            status: Status::SUCCESS,
+            length,
+            imm: None,
+            invalidated: None,
+            details: Details::None,
+        }
     }
 
-    pub(super) fn failed(status: Status, confirmed: u32, cause: Option<Cause>) -> Self {
-        Self { status, length: 0, imm: None, confirmed, cause }
+    #[inline(always)]
+    pub(super) fn received(entry: &WorkCompletion, length: u32) -> Self {
+        let (imm, invalidated) = (entry.has_imm.then_some(entry.imm), entry.invalidated);
+        Self { imm, invalidated, ..Self::done(length as usize) }
     }
-}
 
-/// The first thing that went wrong on a queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
-    Request { opcode: Opcode, status: Status },
-    Doorbell { errno: i32 },
+    #[inline(always)]
+    pub(super) fn with_header(self, origin: Origin, header: [u8; HEADER_LEN]) -> Self {
+        Self { details: Details::Datagram(origin, header), ..self }
+    }
+
+    pub(super) fn failed(diagnosis: Diagnosis, confirmed: u32) -> Self {
+        let details = Details::Failure { diagnosis, confirmed };
+        Self { status: diagnosis.status(), details, ..Self::done(0) }
+    }
+
+    #[inline(always)]
+    pub(super) fn length(&self) -> usize {
+        self.length
+    }
 }
 
 impl Completion {
@@ -48,10 +78,10 @@ impl Completion {
     /// without this it would take along every completion that shares a variable with it.
     #[inline(always)]
     pub(super) fn moved(self) -> Self {
-        let Self { tag, queue_pair, opcode, outcome, payload } = self;
-        let Outcome { status, length, imm, confirmed, cause } = outcome;
-        let outcome = Outcome { status, length, imm, confirmed, cause };
-        Self { tag, queue_pair, opcode, outcome, payload: payload.moved() }
+        let Self { tag, queue_pair, queue, opcode, outcome, payload } = self;
+        let Outcome { status, length, imm, invalidated, details } = outcome;
+        let outcome = Outcome { status, length, imm, invalidated, details };
+        Self { tag, queue_pair, queue, opcode, outcome, payload: payload.moved() }
     }
 
     /// The tag that the request was posted with.
@@ -60,7 +90,7 @@ impl Completion {
         self.tag
     }
 
-    /// The queue pair that it was posted on, which may have closed since.
+    /// The queue pair that it was posted on or, for a shared receive, that took it. That one may have closed since.
     #[inline(always)]
     pub fn queue_pair(&self) -> QueuePairId {
         self.queue_pair
@@ -75,18 +105,34 @@ impl Completion {
     /// The number of bytes that were moved, or why the operation failed.
     #[inline(always)]
     pub fn result(&self) -> Result<usize, CompletionError> {
-        let Outcome { status, length, confirmed, cause, .. } = self.outcome;
-        if status != Status::SUCCESS {
+        if self.outcome.status != Status::SUCCESS {
             std::hint::cold_path();
-            return Err(CompletionError { opcode: self.opcode, status, confirmed, cause });
+            if let Details::Failure { diagnosis, confirmed } = self.outcome.details {
+                return Err(CompletionError { opcode: self.opcode, confirmed, diagnosis });
+            }
         }
-        Ok(length)
+        Ok(self.outcome.length)
     }
 
     /// The immediate data that came with a receive, in host order.
     #[inline(always)]
     pub fn imm(&self) -> Option<u32> {
         self.outcome.imm
+    }
+
+    /// The key of this side's that the peer's send invalidated.
+    #[inline(always)]
+    pub fn invalidated(&self) -> Option<RemoteKey> {
+        self.outcome.invalidated
+    }
+
+    /// Where a datagram came from.
+    #[inline(always)]
+    pub fn sender(&self) -> Option<Sender> {
+        match self.outcome.details {
+            Details::Datagram(origin, header) => Some(Sender::parse(origin, &header)),
+            _ => None,
+        }
     }
 
     /// The bytes of its buffer or frozen memory, and none for any other payload.
@@ -173,28 +219,24 @@ take_payload! {
 }
 
 /// Why an operation failed. Its queue pair has failed with it.
+///
+/// It derefs to its [`Diagnosis`]: the status, the first failure, the peer and the likely cause.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CompletionError {
     opcode: Opcode,
-    status: Status,
     confirmed: u32,
-    cause: Option<Cause>,
+    diagnosis: Diagnosis,
+}
+
+impl Deref for CompletionError {
+    type Target = Diagnosis;
+
+    fn deref(&self) -> &Diagnosis {
+        &self.diagnosis
+    }
 }
 
 impl CompletionError {
-    /// How this operation ended.
-    pub fn status(&self) -> Status {
-        self.status
-    }
-
-    /// The first real failure that was polled on the queue pair. It is why the rest were flushed.
-    pub fn first_failure(&self) -> Option<Status> {
-        match self.cause? {
-            Cause::Request { status, .. } => Some(status),
-            Cause::Doorbell { .. } => Some(Status::LOCAL_OPERATION),
-        }
-    }
-
     /// How many [segments](crate::Segment), from the first, are known to be done.
     pub fn confirmed(&self) -> usize {
         self.confirmed as usize
@@ -207,22 +249,13 @@ impl fmt::Display for CompletionError {
         if self.confirmed > 0 {
             write!(f, " after {} segments", self.confirmed)?;
         }
-        write!(f, ": {}", self.status)?;
-        match self.cause.filter(|_| matches!(self.status, Status::FLUSHED | Status::CANCELLED)) {
-            Some(Cause::Request { opcode, status }) => {
-                write!(f, "; its first failure was a {opcode:?}: {status}")
-            }
-            Some(Cause::Doorbell { errno }) => {
-                write!(f, "; its doorbell failed: {}", io::Error::from_raw_os_error(errno))
-            }
-            None => Ok(()),
-        }
+        write!(f, ": {}", self.diagnosis)
     }
 }
 
 impl fmt::Debug for CompletionError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self} ({:?})", self.status)
+        write!(f, "{self} ({:?})", self.status())
     }
 }
 

@@ -117,6 +117,11 @@ impl CompletionQueue {
         Ok(!self.is_ready())
     }
 
+    /// Changes the capacity. It must still cover the queues that complete here.
+    pub fn resize(&mut self, capacity: u32) -> Result<()> {
+        self.handle.ledger.resize(capacity, || self.raw.resize(capacity))
+    }
+
     /// A handle to keep or to send to another thread.
     pub fn handle(&self) -> CompletionQueueHandle {
         self.handle.clone()
@@ -204,7 +209,7 @@ impl CompletionQueue {
     #[cold]
     #[inline(never)]
     fn next_after_segment(&mut self, segment: Finished) -> Option<Completion> {
-        segment.end_with(Status::SUCCESS).or_else(|| self.next_unusual())
+        segment.end_segment().or_else(|| self.next_unusual())
     }
 
     /// Failures, segments and cancellations.
@@ -220,8 +225,8 @@ impl CompletionQueue {
             self.raw.ring.advance();
             return finished.finish(&entry);
         }
-        // SAFETY: the ring was refreshed after this queue pair was destroyed, and is drained.
-        let cancelled = unsafe { self.closing.last_mut()?.cancel_next() };
+        // SAFETY: the ring was refreshed after word of these had come, and is drained.
+        let cancelled = unsafe { self.closing.last_mut()?.end_next() };
         // The room of a queue pair is back as soon as its last completion is.
         self.settle();
         cancelled

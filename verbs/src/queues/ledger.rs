@@ -4,18 +4,17 @@
 use super::slots::{Leftovers, Table};
 use crate::gate::{FORKED, Gate};
 use crate::raw::QUIET;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Status};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::mem;
-use std::sync::atomic::{AtomicU32, Ordering};
+
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// The completion queue's gate while closed queue pairs wait for its poller.
 const NOTICES: u32 = QUIET + 1;
 
 pub(super) struct Ledger {
-    capacity: u32,
-    reserved: Arc<AtomicU32>,
+    budget: Arc<Mutex<Budget>>,
     gate: Gate,
     /// `None` once the poller has gone.
     closed: Mutex<Option<Vec<Leftovers>>>,
@@ -23,10 +22,19 @@ pub(super) struct Ledger {
     alarm: OnceLock<EventFd>,
 }
 
+struct Budget {
+    capacity: u32,
+    reserved: u32,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Entries of a completion queue, set aside for one work queue.
 pub(super) struct Room {
     entries: u32,
-    reserved: Arc<AtomicU32>,
+    budget: Arc<Mutex<Budget>>,
 }
 
 impl Room {
@@ -37,15 +45,14 @@ impl Room {
 
 impl Drop for Room {
     fn drop(&mut self) {
-        self.reserved.fetch_sub(self.entries, Ordering::Release);
+        lock(&self.budget).reserved -= self.entries;
     }
 }
 
 impl Ledger {
     pub(super) fn new(capacity: u32, gate: Gate) -> Self {
         Self {
-            capacity,
-            reserved: Arc::default(),
+            budget: Arc::new(Mutex::new(Budget { capacity, reserved: 0 })),
             gate,
             closed: Mutex::new(Some(Vec::new())),
             alarm: OnceLock::new(),
@@ -53,27 +60,67 @@ impl Ledger {
     }
 
     pub(super) fn capacity(&self) -> u32 {
-        self.capacity
+        lock(&self.budget).capacity
     }
 
     pub(super) fn available(&self) -> u32 {
-        self.capacity - self.reserved.load(Ordering::Acquire)
+        let budget = lock(&self.budget);
+        budget.capacity - budget.reserved
     }
 
     /// `attribute` names the depth that needs the room.
-    pub(super) fn reserve(&self, attribute: &str, entries: u32) -> Result<Room> {
-        let grown =
-            |reserved: u32| reserved.checked_add(entries).filter(|total| *total <= self.capacity);
-        match self.reserved.fetch_update(Ordering::Acquire, Ordering::Acquire, grown) {
-            Ok(_) => Ok(Room { entries, reserved: self.reserved.clone() }),
-            Err(reserved) => {
-                let (capacity, left) = (self.capacity, self.capacity - reserved);
-                let message = format_args!(
-                    "{attribute} is {entries}, but only {left} of the completion queue's capacity of {capacity} is left. \
-                     Each queue pair takes send_depth + recv_depth until it is closed and its last completions are \
-                     polled; make a larger completion queue, or lower the depths"
-                );
-                Err(Error::new(ErrorKind::LimitExceeded, "create_qp", message))
+    pub(super) fn reserve(
+        &self,
+        verb: &'static str,
+        attribute: &str,
+        entries: u32,
+    ) -> Result<Room> {
+        let mut budget = lock(&self.budget);
+        let (capacity, left) = (budget.capacity, budget.capacity - budget.reserved);
+        if entries > left {
+            let message = format_args!(
+                "{attribute} is {entries}, but only {left} of the completion queue's capacity of {capacity} is left. \
+                 Each queue pair takes send_depth + recv_depth until it is closed and its last completions are \
+                 polled; make a larger completion queue, or lower the depths"
+            );
+            return Err(Error::new(ErrorKind::LimitExceeded, verb, message));
+        }
+        budget.reserved += entries;
+        Ok(Room { entries, budget: self.budget.clone() })
+    }
+
+    pub(super) fn gave(&self, room: &Room) -> bool {
+        Arc::ptr_eq(&self.budget, &room.budget)
+    }
+
+    /// Changes the capacity, if what is reserved fits and `resize_ring` succeeds.
+    pub(super) fn resize(
+        &self,
+        capacity: u32,
+        resize_ring: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.gate.check_process("resize_cq")?;
+        let mut budget = lock(&self.budget);
+        if capacity < budget.reserved {
+            let message = format_args!(
+                "capacity is {capacity}, but the queues that complete here take {}",
+                budget.reserved
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, "resize_cq", message));
+        }
+        resize_ring()?;
+        budget.capacity = capacity;
+        Ok(())
+    }
+
+    /// Hands leftovers to the poller, and wakes it.
+    fn notify(&self, leftovers: Leftovers) {
+        if let Some(closed) = self.closed().as_mut() {
+            closed.push(leftovers);
+            self.gate.set(NOTICES);
+            if let Some(alarm) = self.alarm.get() {
+                // It fails only when the count is full, and then the alarm is ringing already.
+                let _ = alarm.write(1);
             }
         }
     }
@@ -83,6 +130,8 @@ impl Ledger {
     pub(super) fn collect_closed(&self, into: &mut Vec<Leftovers>) {
         if let Some(closed) = self.closed().as_mut() {
             mem::swap(closed, into);
+            // The poller takes from the end, and a queue must be flushed before it is closed.
+            into.reverse();
             self.gate.set(QUIET);
         }
     }
@@ -107,7 +156,7 @@ impl Ledger {
     }
 
     fn closed(&self) -> MutexGuard<'_, Option<Vec<Leftovers>>> {
-        self.closed.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.closed)
     }
 }
 
@@ -120,26 +169,29 @@ pub(super) struct Retirement {
 impl Retirement {
     /// # Safety
     ///
-    /// This is dropped only after the table's queue pair has been destroyed.
+    /// This is dropped only after the table's queue has been destroyed.
     pub(super) unsafe fn new(table: Arc<Table>, ledger: Arc<Ledger>) -> Self {
         Self { table, ledger }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`InFlight::flush_stranded`](crate::control::InFlight::flush_stranded).
+    pub(super) unsafe fn flush_stranded(&self) {
+        if self.table.outstanding() > 0 {
+            self.table.expect_late_completions();
+            // SAFETY: the caller's contract is passed on unchanged.
+            self.ledger.notify(unsafe { Leftovers::new(self.table.clone(), Status::FLUSHED) });
+        }
     }
 }
 
 impl Drop for Retirement {
     fn drop(&mut self) {
         // With no request in flight, the ring holds nothing of this table's either.
-        if self.table.is_idle() {
-            return;
-        }
-        if let Some(closed) = self.ledger.closed().as_mut() {
-            // SAFETY: the queue pair is gone, by the contract of `new`.
-            closed.push(unsafe { Leftovers::new(self.table.clone()) });
-            self.ledger.gate.set(NOTICES);
-            if let Some(alarm) = self.ledger.alarm.get() {
-                // It fails only when the count is full, and then the alarm is ringing already.
-                let _ = alarm.write(1);
-            }
+        if !self.table.is_spent() {
+            // SAFETY: the queue is gone, by the contract of `new`.
+            self.ledger.notify(unsafe { Leftovers::new(self.table.clone(), Status::CANCELLED) });
         }
     }
 }

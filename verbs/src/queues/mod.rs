@@ -11,6 +11,8 @@ mod recv;
 mod request;
 mod segments;
 mod send;
+pub mod service;
+mod shared_recv;
 mod slots;
 
 pub use builder::QueuePairBuilder;
@@ -21,3 +23,4 @@ pub use recv::RecvQueue;
 pub use request::{Request, kind};
 pub use segments::Segment;
 pub use send::{SendBatch, SendQueue};
+pub use shared_recv::{SharedRecvQueue, SharedRecvQueueHandle};

@@ -1,9 +1,15 @@
 use super::send::post_shorthands;
+use super::service::{Rc, Service};
+use crate::limits::invalid;
 use crate::memory::Postable;
-use crate::{QueuePairHandle, RecvQueue, Rejected, Request, SendBatch, SendQueue, Sink};
+use crate::{
+    Error, ErrorKind, Features, QueuePairHandle, RecvQueue, Rejected, Request, Result, SendBatch,
+    SendQueue, Sink, kind,
+};
 use std::ops::Deref;
 
-/// One end of a reliable connection: a send queue and a receive queue.
+/// A send queue and a receive queue of one [service](crate::service): by default, one end of a
+/// reliable connection.
 ///
 /// It derefs to its [handle](QueuePairHandle), which connects, modifies and queries it. When it
 /// closes, every request that is still outstanding completes as
@@ -17,14 +23,14 @@ use std::ops::Deref;
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
-pub struct QueuePair {
+pub struct QueuePair<T: Service = Rc> {
     /// The send queue. Move it out to post from another thread.
-    pub send: SendQueue,
+    pub send: SendQueue<T>,
     /// The receive queue.
-    pub recv: RecvQueue,
+    pub recv: RecvQueue<T>,
 }
 
-impl QueuePair {
+impl<T: Service> QueuePair<T> {
     /// Posts memory for the peer's next message. The completion carries `tag`.
     #[inline(always)]
     pub fn post_recv<S: Sink>(&mut self, sink: S, tag: u64) -> Result<(), Rejected<S>> {
@@ -33,7 +39,7 @@ impl QueuePair {
 
     /// Posts a request. Its memory comes back in a completion that carries `tag`, or in the refusal.
     #[inline(always)]
-    pub fn post<K, M: Postable>(
+    pub fn post<K: kind::CarriedBy<T>, M: Postable>(
         &mut self,
         request: Request<K, M>,
         tag: u64,
@@ -45,8 +51,27 @@ impl QueuePair {
 
     /// Starts posting several requests with one doorbell. Each still has its own completion.
     #[inline(always)]
-    pub fn batch(&mut self) -> SendBatch<'_> {
+    pub fn batch(&mut self) -> SendBatch<'_, T> {
         self.send.batch()
+    }
+
+    /// Makes it as it was when it was built, so that it can connect again, with a new endpoint.
+    ///
+    /// Nothing may be outstanding: [`abort`](QueuePairHandle::abort) it, and poll until its work is back.
+    pub fn reset(&mut self) -> Result<()> {
+        self.pd().context().require("reset", Features::RESET)?;
+        if self.send.handle().id() != self.recv.handle().id() {
+            return Err(invalid("reset", "the two queues belong to different queue pairs"));
+        }
+        match self.send.outstanding() + self.recv.outstanding() {
+            0 => self.start_over(),
+            count => {
+                let message = format_args!(
+                    "{count} requests are outstanding; abort the queue pair, and poll until they are back"
+                );
+                Err(Error::new(ErrorKind::InvalidState, "reset", message))
+            }
+        }
     }
 
     /// A handle to keep or to send to another thread.
@@ -55,7 +80,7 @@ impl QueuePair {
     }
 }
 
-impl Deref for QueuePair {
+impl<T: Service> Deref for QueuePair<T> {
     type Target = QueuePairHandle;
 
     fn deref(&self) -> &QueuePairHandle {

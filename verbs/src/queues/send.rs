@@ -1,17 +1,19 @@
 #![allow(unsafe_code)]
 
 use super::measure::{leading, measure, whole};
+use super::service::{Rc, Service};
 use super::slots::Cursor;
 use crate::contract::{SendHeader, SendRing};
 use crate::domain::DomainId;
 use crate::memory::{Postable, Role};
 use crate::raw::{self, SendFlags, refuse_if};
-use crate::{Features, Opcode, PostError, QueuePairHandle, Rejected, Request};
+use crate::{Features, Opcode, PostError, QueuePairHandle, Rejected, Request, kind};
 use rdma_verbs_providers::queues::AnySendRing;
 use rdma_verbs_providers::with_ring;
 use std::fmt;
+use std::marker::PhantomData;
 
-/// The three commonest requests, for whatever has a `post` method.
+/// The commonest requests, for whatever has a `post` method and a service `T`.
 macro_rules! post_shorthands {
     () => {
         /// Posts a [send](crate::Request::send).
@@ -20,8 +22,25 @@ macro_rules! post_shorthands {
             &mut self,
             source: S,
             tag: u64,
-        ) -> Result<(), Rejected<S::Returned>> {
+        ) -> Result<(), Rejected<S::Returned>>
+        where
+            kind::Send: kind::CarriedBy<T>,
+        {
             self.post(Request::send(source), tag)
+        }
+
+        /// Posts a [datagram](crate::Request::to).
+        #[inline(always)]
+        pub fn post_send_to<'d, S: crate::Source>(
+            &mut self,
+            source: S,
+            destination: &'d crate::Destination,
+            tag: u64,
+        ) -> Result<(), Rejected<S::Returned>>
+        where
+            kind::Datagram<'d>: kind::CarriedBy<T>,
+        {
+            self.post(Request::send(source).to(destination), tag)
         }
 
         /// Posts a [write](crate::Request::write).
@@ -31,7 +50,10 @@ macro_rules! post_shorthands {
             source: S,
             to: crate::RemoteRegion,
             tag: u64,
-        ) -> Result<(), Rejected<S::Returned>> {
+        ) -> Result<(), Rejected<S::Returned>>
+        where
+            kind::Write: kind::CarriedBy<T>,
+        {
             self.post(Request::write(source, to), tag)
         }
 
@@ -42,7 +64,10 @@ macro_rules! post_shorthands {
             sink: S,
             from: crate::RemoteRegion,
             tag: u64,
-        ) -> Result<(), Rejected<S>> {
+        ) -> Result<(), Rejected<S>>
+        where
+            kind::Reliable: kind::CarriedBy<T>,
+        {
             self.post(Request::read(sink, from), tag)
         }
     };
@@ -51,21 +76,22 @@ macro_rules! post_shorthands {
 pub(super) use post_shorthands;
 
 /// A queue pair's send queue.
-pub struct SendQueue {
+pub struct SendQueue<T = Rc> {
     // Before `raw`, whose handle may be the one that closes the queue pair.
     pub(super) slots: Cursor,
     pub(super) domain: DomainId,
     /// For segments before the last: they need signalling only where completions come out of order.
     pub(super) member_flags: SendFlags,
     pub(super) raw: raw::SendQueue,
+    service: PhantomData<T>,
 }
 
-impl SendQueue {
+impl<T: Service> SendQueue<T> {
     pub(super) fn new(raw: raw::SendQueue, slots: Cursor) -> Self {
         let pd = raw.handle().pd();
-        let ordered = pd.context().capabilities().features.contains(Features::ORDERED_COMPLETIONS);
+        let ordered = pd.context().has(Features::ORDERED_COMPLETIONS);
         let member_flags = if ordered { SendFlags::empty() } else { SendFlags::SIGNALED };
-        Self { slots, domain: pd.id(), member_flags, raw }
+        Self { slots, domain: pd.id(), member_flags, raw, service: PhantomData }
     }
 
     /// Its queue pair.
@@ -75,7 +101,7 @@ impl SendQueue {
 
     /// Posts a request. Its memory comes back in a completion that carries `tag`, or in the refusal.
     #[inline(always)]
-    pub fn post<K, M: Postable>(
+    pub fn post<K: kind::CarriedBy<T>, M: Postable>(
         &mut self,
         request: Request<K, M>,
         tag: u64,
@@ -87,17 +113,22 @@ impl SendQueue {
 
     /// Starts posting several requests with one doorbell. Each still has its own completion.
     #[inline(always)]
-    pub fn batch(&mut self) -> SendBatch<'_> {
+    pub fn batch(&mut self) -> SendBatch<'_, T> {
         SendBatch { queue: self, is_empty: true }
     }
 
+    /// The operations whose completions have not been polled yet. It looks at every slot.
+    pub fn outstanding(&self) -> usize {
+        self.slots.table().outstanding()
+    }
+
     #[inline(always)]
-    fn stage<const SUBMIT: bool, K, M: Postable>(
+    fn stage<const SUBMIT: bool, K: kind::CarriedBy<T>, M: Postable>(
         &mut self,
         request: Request<K, M>,
         tag: u64,
     ) -> Result<(), Rejected<M::Returned>> {
-        let Some(vacancy) = self.slots.vacancy() else {
+        let Some(vacancy) = self.slots.vacancy::<false>() else {
             std::hint::cold_path();
             return Err(Rejected {
                 error: self.raw.rules.full(),
@@ -108,56 +139,65 @@ impl SendQueue {
         let header = SendHeader { id: vacancy.id(), operation: request.operation, flags };
         let checked = extent(&request, self.domain)
             .and_then(|(pieces, length)| self.raw.rules.check(&header, pieces, length));
-        let Request { memory, opcode, .. } = request;
+        let opcode = request.opcode();
+        let Request { memory, kind, .. } = request;
         let length = match checked {
             Ok(length) => length,
             Err(error) => return Err(Rejected { error, memory: memory.hand_back() }),
         };
-        let submitted = with_ring!(AnySendRing, &mut self.raw.ring, ring => {
+        if let Some(destination) = kind.destination() {
+            vacancy.keep(destination.address_handle());
+        }
+        with_ring!(AnySendRing, &mut self.raw.ring, ring => {
             // SAFETY: a free slot means room in the ring, and the limits were checked. Inline bytes
             // are borrowed for this call. The slot owns any other memory from before the device
             // sees the request until the device is done with it.
             unsafe {
-                match role(opcode) {
+                match Role::in_request(opcode) {
                     Role::Source => ring.stage(header, length, whole(&memory, Role::Source)),
                     Role::Sink => ring.stage(header, length, leading(&memory, length)),
                 }
             }
             vacancy.fill_send(opcode, length, tag, memory.into_payload());
-            if SUBMIT { self.raw.rules.submit(ring) } else { Ok(()) }
+            if SUBMIT {
+                ring_doorbell(&self.raw.rules, ring);
+            }
         });
-        self.slots.note_submission(submitted);
         Ok(())
     }
 
     #[inline(always)]
     pub(super) fn submit(&mut self) {
-        let submitted =
-            with_ring!(AnySendRing, &mut self.raw.ring, ring => self.raw.rules.submit(ring));
-        self.slots.note_submission(submitted);
+        with_ring!(AnySendRing, &mut self.raw.ring, ring => ring_doorbell(&self.raw.rules, ring));
     }
 }
 
 #[inline(always)]
-pub(super) fn role(opcode: Opcode) -> Role {
-    if matches!(opcode, Opcode::SEND | Opcode::WRITE) { Role::Source } else { Role::Sink }
+fn ring_doorbell(rules: &raw::SendRules, ring: &mut impl SendRing) {
+    // A doorbell that fails cannot hand memory back, so its requests complete as flushed instead.
+    let _ = rules.submit(ring);
+    rules.rescue(ring);
 }
 
 /// The pieces of a request, and the bytes that it moves.
 #[inline(always)]
-fn extent<K, M: Postable>(
+fn extent<K: kind::sealed::Sealed, M: Postable>(
     request: &Request<K, M>,
     domain: DomainId,
 ) -> Result<(usize, u64), PostError> {
-    let (pieces, local) = measure(&request.memory, role(request.opcode), domain)?;
-    let remote = request.remote_length;
-    let needed = match request.opcode {
-        Opcode::SEND | Opcode::WRITE => local,
-        Opcode::READ => remote,
-        _ => 8,
+    let (opcode, remote) = (request.opcode(), request.remote_length);
+    let (pieces, local) = measure(&request.memory, Role::in_request(opcode), domain)?;
+    if let Some(destination) = request.kind.destination() {
+        refuse_if(destination.address_handle().pd().id() != domain, PostError::ForeignDestination)?;
+    }
+    let (moved, reach) = match opcode {
+        Opcode::READ => (remote, remote),
+        Opcode::FETCH_ADD | Opcode::COMPARE_SWAP => (8, 8),
+        Opcode::ATOMIC_WRITE => (0, 8),
+        _ => (local, local),
     };
-    check_reach((needed, local), (needed, remote))?;
-    Ok((pieces, needed))
+    check_reach((moved, local), (reach, remote))?;
+    Ok((pieces, moved))
 }
 
 /// Each argument is how far the request reaches on one side, and how far that side's memory does.
@@ -183,15 +223,15 @@ pub(super) fn check_reach(local: (u64, u64), remote: (u64, u64)) -> Result<(), P
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
-pub struct SendBatch<'a> {
-    queue: &'a mut SendQueue,
+pub struct SendBatch<'a, T: Service = Rc> {
+    queue: &'a mut SendQueue<T>,
     is_empty: bool,
 }
 
-impl SendBatch<'_> {
+impl<T: Service> SendBatch<'_, T> {
     /// Adds a request, as [`SendQueue::post`] does. A refusal leaves the earlier ones in the batch.
     #[inline(always)]
-    pub fn post<K, M: Postable>(
+    pub fn post<K: kind::CarriedBy<T>, M: Postable>(
         &mut self,
         request: Request<K, M>,
         tag: u64,
@@ -208,7 +248,7 @@ impl SendBatch<'_> {
     pub fn submit(self) {}
 }
 
-impl Drop for SendBatch<'_> {
+impl<T: Service> Drop for SendBatch<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         // A batch that was open during a fork is the parent's to submit.
@@ -218,7 +258,7 @@ impl Drop for SendBatch<'_> {
     }
 }
 
-impl fmt::Debug for SendQueue {
+impl<T> fmt::Debug for SendQueue<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.raw.fmt(f)
     }

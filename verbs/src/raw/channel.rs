@@ -43,13 +43,8 @@ impl CompletionChannel {
     #[doc(alias = "ibv_get_cq_event", alias = "ibv_ack_cq_events")]
     pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<u64>> {
         self.0.gate.check_process("get_cq_event")?;
-        let mut deadline = Deadline::after(timeout.into());
-        while deadline.until_readable("get_cq_event", [self.as_fd()])?.is_some() {
-            if let Some(token) = self.try_event()? {
-                return Ok(Some(token));
-            }
-        }
-        Ok(None)
+        Deadline::after(timeout.into())
+            .until_taken("get_cq_event", self.as_fd(), || self.try_event())
     }
 
     pub(super) fn provider(&self) -> &dyn contract::CompletionChannel {

@@ -1,4 +1,5 @@
-use crate::{Error, ErrorKind, Opcode, Status, contract};
+use super::{HEADER_LEN, Origin};
+use crate::{Error, ErrorKind, Opcode, RemoteKey, Sender, Status, contract};
 
 /// The end of a request.
 #[derive(Clone, Copy, Debug)]
@@ -11,13 +12,26 @@ pub struct WorkCompletion(pub(super) contract::WorkCompletion);
 pub struct Success {
     /// What was done.
     pub opcode: Opcode,
-    /// The bytes that were received or read.
+    /// The bytes that were received or read. A datagram counts its header.
     pub byte_len: u32,
     /// The immediate data that came with a receive, in host order.
     pub imm: Option<u32>,
+    /// The key that the peer's send invalidated.
+    pub invalidated: Option<RemoteKey>,
+    /// Where a datagram came from. It means nothing for other completions.
+    pub origin: Origin,
+}
+
+impl Success {
+    /// The sender of a datagram, given the first bytes of its receive.
+    pub fn sender(&self, header: &[u8; HEADER_LEN]) -> Sender {
+        Sender::parse(self.origin, header)
+    }
 }
 
 /// What a request that failed reports. Devices leave the other fields undefined.
+///
+/// [`explain`](crate::QueuePairHandle::explain) adds the peer, the path and the likely cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{status}")]
 #[non_exhaustive]
@@ -51,14 +65,22 @@ impl WorkCompletion {
     /// The fields that are valid for how it ended.
     #[inline(always)]
     pub fn result(&self) -> Result<Success, Failure> {
-        let contract::WorkCompletion { status, opcode, byte_len, vendor_error, .. } = self.0;
+        let contract::WorkCompletion {
+            status,
+            opcode,
+            byte_len,
+            vendor_error,
+            invalidated,
+            origin,
+            ..
+        } = self.0;
         if status != Status::SUCCESS {
             std::hint::cold_path();
             return Err(Failure { status, vendor_error });
         }
         // rxe flags the sender's completion too, but leaves the value out.
         let has_imm = self.0.has_imm && opcode >= Opcode::RECV;
-        Ok(Success { opcode, byte_len, imm: has_imm.then_some(self.0.imm) })
+        Ok(Success { opcode, byte_len, imm: has_imm.then_some(self.0.imm), invalidated, origin })
     }
 }
 

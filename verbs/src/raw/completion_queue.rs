@@ -4,11 +4,12 @@ use super::{CompletionChannel, WorkCompletion};
 use crate::contract::{self, CqRequest};
 use crate::gate::{FORKED, Gate};
 use crate::limits::{at_most, invalid, not_zero};
-use crate::{Context, Result, Status};
+use crate::{Context, Features, Result, Status};
 use rdma_verbs_providers::completions::CompletionRing;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 /// A completion queue's gate while only its ring needs looking at.
 pub(crate) const QUIET: u32 = 1;
@@ -44,7 +45,7 @@ pub struct CompletionQueueHandle(Arc<Inner>);
 
 struct Inner {
     provider: Box<dyn contract::CompletionQueue>,
-    capacity: u32,
+    capacity: AtomicU32,
     channel: Option<CompletionChannel>,
     context: Context,
 }
@@ -60,12 +61,7 @@ impl CompletionQueue {
     pub fn create_with(context: &Context, capacity: u32, options: &CqOptions) -> Result<Self> {
         const VERB: &str = "create_cq";
         let CqOptions { channel, token, vector } = options.clone();
-        not_zero(VERB, "capacity", capacity as usize)?;
-        at_most(
-            VERB,
-            ("capacity", capacity),
-            ("the device's max_cqe", context.attributes().max_cqe),
-        )?;
+        check_capacity(VERB, context, capacity)?;
         let last_vector = context.capabilities().completion_vectors.saturating_sub(1);
         at_most(VERB, ("vector", vector), ("the device's last completion vector", last_vector))?;
         if let Some(channel) = &channel {
@@ -80,7 +76,7 @@ impl CompletionQueue {
         let new = context.provider().create_cq(&request)?;
         let inner = Inner {
             provider: new.control,
-            capacity: new.capacity,
+            capacity: AtomicU32::new(new.capacity),
             channel,
             context: context.clone(),
         };
@@ -120,10 +116,27 @@ impl CompletionQueue {
         is_ours
     }
 
+    /// Makes it hold at least `capacity` entries. Those that are queued stay, and must fit.
+    #[doc(alias = "ibv_resize_cq")]
+    pub fn resize(&mut self, capacity: u32) -> Result<()> {
+        const VERB: &str = "resize_cq";
+        self.gate.check_process(VERB)?;
+        self.context().require(VERB, Features::CQ_RESIZE)?;
+        check_capacity(VERB, self.context(), capacity)?;
+        let capacity = self.handle.provider().resize(&mut self.ring, capacity)?;
+        self.handle.0.capacity.store(capacity, Ordering::Relaxed);
+        Ok(())
+    }
+
     /// A handle to keep or to send to another thread.
     pub fn handle(&self) -> CompletionQueueHandle {
         self.handle.clone()
     }
+}
+
+fn check_capacity(verb: &'static str, context: &Context, capacity: u32) -> Result<()> {
+    not_zero(verb, "capacity", capacity as usize)?;
+    at_most(verb, ("capacity", capacity), ("the device's max_cqe", context.attributes().max_cqe))
 }
 
 impl Deref for CompletionQueue {
@@ -137,7 +150,7 @@ impl Deref for CompletionQueue {
 impl CompletionQueueHandle {
     /// The entries that the queue holds, which may be more than was asked.
     pub fn capacity(&self) -> u32 {
-        self.0.capacity
+        self.0.capacity.load(Ordering::Relaxed)
     }
 
     /// The device that it belongs to.

@@ -38,17 +38,27 @@ mod queue_pair;
 mod recv;
 mod registration;
 mod send;
+mod shared_recv;
+mod window;
 
-pub use crate::contract::{LocalKey, RemoteAddress, SendFlags, SendOperation, Sge};
+pub use crate::contract::{
+    Binding, DatagramTarget, FlushExtent, LocalKey, Origin, RemoteAddress, SendFlags,
+    SendOperation, Sge, WindowType,
+};
+pub use crate::datagram::HEADER_LEN;
 pub use channel::CompletionChannel;
 pub use completion::{Failure, Success, WorkCompletion};
 pub(crate) use completion_queue::QUIET;
 pub use completion_queue::{CompletionQueue, CompletionQueueHandle, Completions, CqOptions};
-pub use queue_pair::{BatchError, QueuePair};
+pub use queue_pair::{BatchError, QpOptions, QueuePair};
+pub(crate) use recv::Receiver;
 pub use recv::RecvQueue;
 pub use registration::MemoryRegion;
-
+pub(crate) use send::SendRules;
 pub use send::{SendQueue, SendRequest};
+pub use shared_recv::{SharedRecvQueue, SharedRecvQueueHandle};
+
+pub use window::MemoryWindow;
 
 use crate::PostError;
 

@@ -1,10 +1,67 @@
 #![allow(unsafe_code)]
 
-use super::{CompletionQueueHandle, RecvQueue, SendQueue, SendRequest, Sge};
+use super::{CompletionQueueHandle, RecvQueue, SendQueue, SendRequest, Sge, SharedRecvQueueHandle};
 use crate::contract::QpRequest;
-use crate::limits::at_most;
-use crate::{Error, PostError, ProtectionDomain, QueueLimits, QueuePairHandle, Result};
+use crate::control::{Parts, fresh_id};
+use crate::limits::{at_most, invalid};
+use crate::{
+    Context, Error, Features, PostError, ProtectionDomain, QpType, QueueLimits, QueuePairHandle,
+    QueuePairId, Result,
+};
 use std::ops::Deref;
+
+/// What kind of queue pair to make.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[doc(alias = "ibv_qp_init_attr")]
+pub struct QpOptions {
+    /// The service.
+    pub qp_type: QpType,
+    /// The least that its queues must take.
+    pub limits: QueueLimits,
+    /// Where it takes its receives from. With one, the receive limits do not count.
+    pub srq: Option<SharedRecvQueueHandle>,
+}
+
+impl QpOptions {
+    /// A queue pair with a receive queue of its own.
+    pub fn new(qp_type: QpType, limits: QueueLimits) -> Self {
+        Self { qp_type, limits, srq: None }
+    }
+
+    /// The limits to ask the device for.
+    fn check(&self, context: &Context) -> Result<QueueLimits> {
+        match self.qp_type {
+            QpType::RC => {}
+            QpType::UC => context.require(VERB, Features::UNRELIABLE_CONNECTED)?,
+            QpType::UD => context.require(VERB, Features::DATAGRAMS)?,
+            other => {
+                return Err(invalid(
+                    VERB,
+                    format_args!("qp_type is {other:?}, but must be RC, UC or UD"),
+                ));
+            }
+        }
+        let mut limits = self.limits;
+        if let Some(srq) = &self.srq {
+            context.check_owns(VERB, "shared receive queue", srq.pd().context())?;
+            (limits.recv_depth, limits.recv_pieces) = (0, 0);
+        }
+        let depth = ("the device's max_qp_wr", context.attributes().max_qp_wr);
+        let pieces = ("the device's max_sge", context.attributes().max_sge);
+        let inline = ("the device's max_inline_data", context.capabilities().max_inline_data);
+        at_most(VERB, ("send_depth", limits.send_depth), depth)?;
+        at_most(VERB, ("recv_depth", limits.recv_depth), depth)?;
+        at_most(VERB, ("send_pieces", limits.send_pieces), pieces)?;
+        at_most(VERB, ("recv_pieces", limits.recv_pieces), pieces)?;
+        at_most(VERB, ("inline_bytes", limits.inline_bytes), inline)?;
+        limits.send_pieces = limits.send_pieces.max(1);
+        limits.recv_pieces = limits.recv_pieces.max(1);
+        Ok(limits)
+    }
+}
+
+const VERB: &str = "create_qp";
 
 /// A send queue and a receive queue. It derefs to its [handle](QueuePairHandle), which connects,
 /// modifies and queries it.
@@ -17,55 +74,64 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
-    /// Makes a reliable connected queue pair in the RESET state, with at least these limits.
+    /// Makes a queue pair in the RESET state.
     #[doc(alias = "ibv_create_qp")]
+    pub fn create(
+        pd: &ProtectionDomain,
+        send_cq: &CompletionQueueHandle,
+        recv_cq: &CompletionQueueHandle,
+        options: &QpOptions,
+    ) -> Result<Self> {
+        Self::create_showing(pd, [send_cq, recv_cq], options, |_, granted| granted)
+    }
+
+    /// Makes a reliable connected queue pair in the RESET state, with at least these limits.
     pub fn create_rc(
         pd: &ProtectionDomain,
         send_cq: &CompletionQueueHandle,
         recv_cq: &CompletionQueueHandle,
         limits: QueueLimits,
     ) -> Result<Self> {
-        Self::create(pd, [send_cq, recv_cq], limits, true)
+        Self::create(pd, send_cq, recv_cq, &QpOptions::new(QpType::RC, limits))
     }
 
-    /// With `use_surplus`, posts may use what the device grants beyond `limits`.
-    pub(crate) fn create(
+    /// `shown` picks the limits that posts may use, from those that were asked for and granted.
+    pub(crate) fn create_showing(
         pd: &ProtectionDomain,
         [send_cq, recv_cq]: [&CompletionQueueHandle; 2],
-        mut limits: QueueLimits,
-        use_surplus: bool,
+        options: &QpOptions,
+        shown: impl FnOnce(QueueLimits, QueueLimits) -> QueueLimits,
     ) -> Result<Self> {
-        const VERB: &str = "create_qp";
-        let context = pd.context();
+        let (context, qp_type) = (pd.context(), options.qp_type);
         context.check_owns(VERB, "send completion queue", send_cq.context())?;
         context.check_owns(VERB, "receive completion queue", recv_cq.context())?;
-        let depth = ("the device's max_qp_wr", context.attributes().max_qp_wr);
-        let pieces = ("the device's max_sge", context.attributes().max_sge);
-        let inline = ("the device's max_inline_data", context.capabilities().max_inline_data);
-        at_most(VERB, ("send_depth", limits.send_depth), depth)?;
-        at_most(VERB, ("recv_depth", limits.recv_depth), depth)?;
-        at_most(VERB, ("send_pieces", limits.send_pieces), pieces)?;
-        at_most(VERB, ("recv_pieces", limits.recv_pieces), pieces)?;
-        at_most(VERB, ("inline_bytes", limits.inline_bytes), inline)?;
-        limits.send_pieces = limits.send_pieces.max(1);
-        limits.recv_pieces = limits.recv_pieces.max(1);
-
-        let max_message = context.max_message()?;
-        let request = QpRequest {
+        let limits = options.check(context)?;
+        let max_message = match qp_type {
+            QpType::UD => context.max_datagram()?,
+            _ => context.max_message()?,
+        };
+        let id = QueuePairId(fresh_id());
+        let new = pd.provider().create_qp(&QpRequest {
+            qp_type,
+            token: id.0,
+            srq: options.srq.as_ref().map(SharedRecvQueueHandle::provider),
             send_cq: send_cq.provider(),
             recv_cq: recv_cq.provider(),
             limits,
-            qp_type: crate::contract::QpType::RC,
-            token: 0,
-            srq: None,
+        })?;
+        let parts = Parts {
+            id,
+            number: new.number,
+            qp_type,
+            limits: shown(limits, new.limits),
+            srq: options.srq.clone(),
+            pd: pd.clone(),
+            _cqs: [send_cq.clone(), recv_cq.clone()],
         };
-        let new = pd.provider().create_qp(&request)?;
-        let cqs = [send_cq.clone(), recv_cq.clone()];
-        let limits = if use_surplus { new.limits } else { limits };
-        let handle = QueuePairHandle::new(new.control, new.number, limits, pd, cqs)?;
+        let handle = QueuePairHandle::new(new.control, parts)?;
         Ok(Self {
             send: SendQueue::new(new.send, handle.clone(), max_message),
-            recv: RecvQueue::new(new.recv.expect("it has no shared queue"), handle),
+            recv: RecvQueue::new(new.recv, handle),
         })
     }
 

@@ -3,7 +3,7 @@
 use super::queue_pair::post_batch;
 use super::{BatchError, Sge, check_piece_count, refuse_if, total_length};
 use crate::contract::RecvRing;
-use crate::control::Permit;
+use crate::control::{Cause, Permit};
 use crate::gate::Gate;
 use crate::{PostError, QueuePairHandle};
 use rdma_verbs_providers::queues::AnyRecvRing;
@@ -14,7 +14,10 @@ use std::fmt;
 const MAX_RECEIVE: u32 = 1 << 31;
 
 /// A queue pair's receive queue.
-pub struct RecvQueue {
+pub struct RecvQueue(pub(crate) Receiver);
+
+/// The posting end of a receive queue, shared or not.
+pub(crate) struct Receiver {
     pub(crate) ring: AnyRecvRing,
     pub(crate) rules: RecvRules,
 }
@@ -22,31 +25,48 @@ pub struct RecvQueue {
 /// What a receive queue checks, whichever provider's ring it has.
 pub(crate) struct RecvRules {
     gate: Gate,
-    depth: u32,
+    pub(super) depth: u32,
     max_pieces: u32,
-    handle: QueuePairHandle,
+    /// The queue pair takes its receives from a shared queue, so this one is always full.
+    is_absent: bool,
+    owner: Option<QueuePairHandle>,
+}
+
+/// Stands for the queue of a queue pair that has a shared one.
+struct Absent;
+
+impl RecvRing for Absent {
+    fn has_room(&mut self) -> bool {
+        false
+    }
+
+    unsafe fn stage(&mut self, _: u64, _: u32, _: impl Iterator<Item = Sge>) {}
+
+    fn submit(&mut self) -> Result<(), i32> {
+        Ok(())
+    }
 }
 
 impl RecvQueue {
-    pub(super) fn new(ring: AnyRecvRing, handle: QueuePairHandle) -> Self {
+    pub(super) fn new(ring: Option<AnyRecvRing>, handle: QueuePairHandle) -> Self {
+        let ring = ring.unwrap_or_else(|| AnyRecvRing::Boxed(Box::new(Absent)));
         let limits = handle.limits();
-        Self {
+        Self(Receiver::new(
             ring,
-            rules: RecvRules {
-                gate: handle.gate(),
-                depth: limits.recv_depth,
-                max_pieces: limits.recv_pieces,
-                handle,
-            },
-        }
+            handle.gate(),
+            limits.recv_depth,
+            limits.recv_pieces,
+            Some(handle),
+        ))
     }
 
     /// Its queue pair.
     pub fn handle(&self) -> &QueuePairHandle {
-        &self.rules.handle
+        self.0.queue_pair()
     }
 
-    /// Posts a receive. One with no pieces takes an empty send or a write with immediate data.
+    /// Posts a receive. One with no pieces takes an empty send or a write with immediate data. On a
+    /// UD queue pair the first [`HEADER_LEN`](super::HEADER_LEN) bytes are the route header's.
     ///
     /// # Safety
     ///
@@ -55,11 +75,8 @@ impl RecvQueue {
     #[inline(always)]
     #[doc(alias = "ibv_post_recv")]
     pub unsafe fn post(&mut self, id: u64, pieces: &[Sge]) -> Result<(), PostError> {
-        with_ring!(AnyRecvRing, &mut self.ring, ring => {
-            // SAFETY: the caller's contract is passed on unchanged.
-            unsafe { self.rules.stage(ring, id, pieces) }?;
-            self.rules.submit(ring)
-        })
+        // SAFETY: the caller's contract is passed on unchanged.
+        unsafe { self.0.post(id, pieces) }
     }
 
     /// Posts receives, each an id and its pieces, until one is refused.
@@ -69,6 +86,47 @@ impl RecvQueue {
     /// As for [`post`](Self::post).
     #[inline(always)]
     pub unsafe fn post_batch<'a>(
+        &mut self,
+        receives: impl IntoIterator<Item = (u64, &'a [Sge])>,
+    ) -> Result<(), BatchError> {
+        // SAFETY: the caller's contract is passed on unchanged.
+        unsafe { self.0.post_batch(receives) }
+    }
+}
+
+impl Receiver {
+    pub(super) fn new(
+        ring: AnyRecvRing,
+        gate: Gate,
+        depth: u32,
+        max_pieces: u32,
+        owner: Option<QueuePairHandle>,
+    ) -> Self {
+        let is_absent = owner.as_ref().is_some_and(QueuePairHandle::has_shared_recv_queue);
+        Self { ring, rules: RecvRules { gate, depth, max_pieces, is_absent, owner } }
+    }
+
+    pub(crate) fn queue_pair(&self) -> &QueuePairHandle {
+        self.rules.owner.as_ref().expect("only a shared queue has none")
+    }
+
+    /// # Safety
+    ///
+    /// As for [`RecvQueue::post`].
+    #[inline(always)]
+    pub(super) unsafe fn post(&mut self, id: u64, pieces: &[Sge]) -> Result<(), PostError> {
+        with_ring!(AnyRecvRing, &mut self.ring, ring => {
+            // SAFETY: the caller's contract is passed on unchanged.
+            unsafe { self.rules.stage(ring, id, pieces) }?;
+            self.rules.submit(ring)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`RecvQueue::post`].
+    #[inline(always)]
+    pub(super) unsafe fn post_batch<'a>(
         &mut self,
         receives: impl IntoIterator<Item = (u64, &'a [Sge])>,
     ) -> Result<(), BatchError> {
@@ -91,7 +149,10 @@ impl RecvRules {
         pieces: &[Sge],
     ) -> Result<(), PostError> {
         let length = self.check(pieces.len(), total_length(pieces))?;
-        refuse_if(!ring.has_room(), self.full())?;
+        if !ring.has_room() {
+            std::hint::cold_path();
+            return Err(self.full());
+        }
         // SAFETY: the room and the limits were just checked, and the caller vouches for the memory.
         unsafe { ring.stage(id, length, pieces.iter().copied()) };
         Ok(())
@@ -111,15 +172,36 @@ impl RecvRules {
 
     #[inline(always)]
     pub(crate) fn full(&self) -> PostError {
-        PostError::QueueFull { depth: self.depth }
+        if self.is_absent {
+            PostError::SharedReceives
+        } else {
+            PostError::QueueFull { depth: self.depth }
+        }
     }
 
     #[inline(always)]
     pub(crate) fn submit(&self, ring: &mut impl RecvRing) -> Result<(), PostError> {
         ring.submit().map_err(|errno| {
-            self.handle.fail();
+            self.fail(Some(errno));
             PostError::Doorbell { errno }
         })
+    }
+
+    /// Flushes a receive that went in while its queue pair was failing, if the device would not.
+    #[inline(always)]
+    pub(crate) fn rescue(&self, ring: &impl RecvRing) {
+        if ring.strands_work() && Permit::Recv.check(&self.gate).is_err() {
+            self.fail(None);
+        }
+    }
+
+    #[cold]
+    fn fail(&self, errno: Option<i32>) {
+        match (&self.owner, errno) {
+            (Some(owner), Some(errno)) => owner.fail_because(Cause::Doorbell { errno }),
+            (Some(owner), None) => owner.fail(),
+            (None, _) => {}
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 use super::{LocalKey, RemoteAddress, Sge};
 use crate::limits::{at_most, invalid, not_zero};
 use crate::memory::checked_range;
-use crate::{Access, OutOfRange, ProtectionDomain, RemoteKey, RemoteRegion, Result, contract};
+use crate::{
+    Access, Features, OutOfRange, ProtectionDomain, RemoteKey, RemoteRegion, Result, contract,
+};
 use std::fmt;
 use std::ops::RangeBounds;
 
@@ -26,6 +28,8 @@ impl MemoryRegion {
     ///
     /// The memory stays allocated until the registration has ended and every request that names it
     /// has completed. If `access` lets peers write it, no Rust reference to it exists meanwhile.
+    /// Unless [deregistration is a barrier](Features::DEREGISTER_IS_BARRIER), a peer that had rights
+    /// keeps them until its queue pair here has closed.
     #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn register(
         pd: &ProtectionDomain,
@@ -37,19 +41,31 @@ impl MemoryRegion {
         not_zero(VERB, "length", length)?;
         let max_mr_size = pd.context().attributes().max_mr_size;
         at_most(VERB, ("length", length as u64), ("the device's max_mr_size", max_mr_size))?;
-        if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)
-            && !access.contains(Access::LOCAL_WRITE)
-        {
-            return Err(invalid(
-                VERB,
-                "access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE too",
-            ));
-        }
+        check_access(VERB, pd, access)?;
         // SAFETY: the caller's contract covers the provider's.
         let provider = unsafe { pd.provider().register(start, length, access) }?;
         let (local_key, remote_key) = (provider.local_key(), provider.remote_key());
         let address = start.expose_provenance() as u64;
         Ok(Self { provider, address, length, local_key, remote_key, access, pd: pd.clone() })
+    }
+
+    /// Gives it other rights, in the same protection domain or another of its context. The keys may
+    /// change. For another range, register anew.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register`](Self::register), with the new rights. No request that names it is in flight.
+    #[doc(alias = "ibv_rereg_mr")]
+    pub unsafe fn reregister(&mut self, pd: &ProtectionDomain, access: Access) -> Result<()> {
+        const VERB: &str = "rereg_mr";
+        self.pd.context().require(VERB, Features::REREGISTER)?;
+        self.pd.context().check_owns(VERB, "protection domain", pd.context())?;
+        check_access(VERB, pd, access)?;
+        // SAFETY: the caller's contract covers the provider's.
+        unsafe { self.provider.reregister(pd.provider(), access) }?;
+        (self.local_key, self.remote_key) = (self.provider.local_key(), self.provider.remote_key());
+        (self.access, self.pd) = (access, pd.clone());
+        Ok(())
     }
 
     /// Ends the registration and, unlike dropping it, reports a failure.
@@ -108,6 +124,22 @@ impl MemoryRegion {
             self.length as u64,
         )
     }
+}
+
+fn check_access(verb: &'static str, pd: &ProtectionDomain, access: Access) -> Result<()> {
+    if access.intersects(Access::FLUSH_ALL) {
+        pd.context().require(verb, Features::FLUSH)?;
+    }
+    if access.contains(Access::ZERO_BASED) {
+        return Err(invalid(verb, "access has ZERO_BASED, which only a window can have"));
+    }
+    if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)
+        && !access.contains(Access::LOCAL_WRITE)
+    {
+        let message = "access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE too";
+        return Err(invalid(verb, message));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for MemoryRegion {

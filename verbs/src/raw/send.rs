@@ -2,13 +2,13 @@
 
 use super::queue_pair::post_batch;
 use super::{
-    BatchError, RemoteAddress, SendFlags, SendOperation, Sge, check_piece_count, refuse_if,
-    total_length,
+    BatchError, DatagramTarget, RemoteAddress, SendFlags, SendOperation, Sge, check_piece_count,
+    refuse_if, total_length,
 };
 use crate::contract::{SendHeader, SendRing};
-use crate::control::Permit;
+use crate::control::{Cause, Permit};
 use crate::gate::{FORKED, Gate};
-use crate::{PostError, QueuePairHandle};
+use crate::{Opcode, PostError, QueuePairHandle};
 use rdma_verbs_providers::queues::AnySendRing;
 use rdma_verbs_providers::with_ring;
 use std::fmt;
@@ -39,6 +39,12 @@ impl<'a> SendRequest<'a> {
     #[inline(always)]
     pub fn send(id: u64, pieces: &'a [Sge]) -> Self {
         Self::new(id, SendOperation::Send { imm: None }, pieces)
+    }
+
+    /// A datagram.
+    #[inline(always)]
+    pub fn send_to(id: u64, pieces: &'a [Sge], to: DatagramTarget) -> Self {
+        Self::new(id, SendOperation::SendTo { to, imm: None }, pieces)
     }
 
     /// A write to the peer's memory.
@@ -72,6 +78,7 @@ pub(crate) struct SendRules {
     gate: Gate,
     depth: u32,
     max_pieces: u32,
+    max_read_pieces: u32,
     max_inline: u32,
     max_message: u32,
     handle: QueuePairHandle,
@@ -86,7 +93,10 @@ impl SendQueue {
                 gate: handle.gate(),
                 depth: limits.send_depth,
                 max_pieces: limits.send_pieces,
-                max_inline: limits.inline_bytes,
+                max_read_pieces: limits
+                    .send_pieces
+                    .min(handle.pd().context().attributes().max_sge_rd),
+                max_inline: limits.inline_bytes.min(max_message),
                 max_message,
                 handle,
             },
@@ -102,9 +112,14 @@ impl SendQueue {
     ///
     /// # Safety
     ///
-    /// Inline pieces are readable during the call. Other pieces are the device's until the request
-    /// has completed, or the queue pair has closed: until then nothing frees or
-    /// writes them, and nothing reads those of a read or an atomic.
+    /// - Inline pieces are readable during the call. Other pieces are the device's until the request
+    ///   has completed, or the queue pair has closed: until then nothing frees or writes them, and
+    ///   nothing reads those of a read or an atomic.
+    /// - A later request's completion stands for an unsignalled one only on a device with
+    ///   [ordered completions](crate::Features::ORDERED_COMPLETIONS). siw may send the bytes of an
+    ///   unsignalled request long after that.
+    /// - A datagram's address handle lives until the request has completed.
+    /// - A key that is invalidated is that of a bound window. rxe does not survive any other.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, request: SendRequest<'_>) -> Result<(), PostError> {
@@ -159,21 +174,32 @@ impl SendRules {
         pieces: usize,
         length: u64,
     ) -> Result<u32, PostError> {
-        let permit = Permit::of(&header.operation);
-        permit.check(&self.gate)?;
+        Permit::of(header).check(&self.gate)?;
+        let opcode = header.operation.opcode();
         if header.flags.contains(SendFlags::INLINE) {
-            refuse_if(matches!(permit, Permit::Read | Permit::Atomic), PostError::ReadOnlySink)?;
+            refuse_if(!matches!(opcode, Opcode::SEND | Opcode::WRITE), PostError::ReadOnlySink)?;
             let limit = self.max_inline;
             refuse_if(length > limit.into(), PostError::InlineTooLong { length, limit })?;
         } else {
-            check_piece_count(pieces, self.max_pieces)?;
+            let is_read = opcode == Opcode::READ;
+            check_piece_count(
+                pieces,
+                if is_read { self.max_read_pieces } else { self.max_pieces },
+            )?;
             let limit = self.max_message;
             refuse_if(length > limit.into(), PostError::MessageTooLong { length, limit })?;
         }
-        if let SendOperation::FetchAdd { word, .. } | SendOperation::CompareSwap { word, .. } =
-            header.operation
+        match opcode {
+            Opcode::SEND | Opcode::WRITE | Opcode::READ => {}
+            Opcode::FETCH_ADD | Opcode::COMPARE_SWAP => {
+                refuse_if(pieces != 1 || length != 8, PostError::AtomicSink)?;
+            }
+            _ => refuse_if(pieces != 0, PostError::TakesNoMemory)?,
+        }
+        if let SendOperation::FetchAdd { word, .. }
+        | SendOperation::CompareSwap { word, .. }
+        | SendOperation::AtomicWrite { word, .. } = header.operation
         {
-            refuse_if(pieces != 1 || length != 8, PostError::AtomicSink)?;
             refuse_if(word.address % 8 != 0, PostError::Misaligned { address: word.address })?;
         }
         Ok(length as u32)
@@ -192,9 +218,17 @@ impl SendRules {
     #[inline(always)]
     pub(crate) fn submit(&self, ring: &mut impl SendRing) -> Result<(), PostError> {
         ring.submit().map_err(|errno| {
-            self.handle.fail();
+            self.handle.fail_because(Cause::Doorbell { errno });
             PostError::Doorbell { errno }
         })
+    }
+
+    /// Flushes a request that went in while its queue pair was failing, if the device would not.
+    #[inline(always)]
+    pub(crate) fn rescue(&self, ring: &impl SendRing) {
+        if ring.strands_work() && Permit::Send.check(&self.gate).is_err() {
+            self.handle.fail();
+        }
     }
 }
 
