@@ -4,7 +4,9 @@
 //! provider it has once, and not for each completion.
 #![allow(unsafe_code)]
 
-use crate::contract::{Opcode, Origin, RemoteKey, Status, WorkCompletion};
+use crate::contract::{
+    Error, ErrorKind, Opcode, Origin, RemoteKey, Result, Status, WorkCompletion,
+};
 use crate::ring::Ring;
 use crate::{shm, siw};
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
@@ -46,6 +48,26 @@ impl CompletionRing {
             produced: 0,
             source: Some(source),
         })
+    }
+
+    /// Moves the completions of a ring that has a source to one of another capacity.
+    pub(crate) fn resize_private(&mut self, capacity: u32) -> Result<()> {
+        const VERB: &str = "resize_cq";
+        self.refresh();
+        let queued = self.produced.wrapping_sub(self.next) & self.ring.capacity() as usize;
+        if queued > capacity as usize {
+            let message =
+                format_args!("capacity is {capacity}, but {queued} completions are queued");
+            return Err(Error::new(ErrorKind::InvalidArgument, VERB, message));
+        }
+        let ring = Ring::private::<Wc>(capacity).map_err(|cause| Error::os(VERB, cause))?;
+        for index in 0..queued {
+            // SAFETY: both slots lie in their rings, which only this process uses.
+            unsafe { ring.slot::<Wc>(index).write(self.ring.slot::<Wc>(self.next).read()) };
+            self.next = self.ring.after(self.next);
+        }
+        (self.ring, self.next, self.produced) = (ring, 0, queued);
+        Ok(())
     }
 
     /// Whether the kernel fills it.
@@ -161,9 +183,18 @@ impl Outlet for Tail {
             entry.opcode = completion.opcode.0.into();
             entry.vendor_err = completion.vendor_error;
             entry.byte_len = completion.byte_len;
-            entry.ex = completion.imm.to_be();
+            entry.ex = completion.invalidated.map_or(completion.imm.to_be(), |key| key.0);
             entry.qp_num = completion.qp_number;
-            entry.wc_flags = if completion.has_imm { wc_flags::WITH_IMM } else { 0 };
+            let (origin, flag) = (completion.origin, |is_set, flag| if is_set { flag } else { 0 });
+            entry.wc_flags = flag(completion.has_imm, wc_flags::WITH_IMM)
+                | flag(completion.invalidated.is_some(), wc_flags::WITH_INV)
+                | flag(origin.has_header, wc_flags::GRH);
+            // Where `next` gives no datagrams, this folds away.
+            if origin != Origin::default() {
+                (entry.src_qp, entry.slid, entry.sl) =
+                    (origin.qp_number, origin.lid, origin.service_level);
+                (entry.pkey_index, entry.dlid_path_bits) = (origin.pkey_index, origin.path_bits);
+            }
             (at, room) = ((at + 1) & mask, room - 1);
         }
         (self.at, self.room) = (at, room);

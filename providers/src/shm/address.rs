@@ -9,7 +9,7 @@ use fnv::FnvHasher;
 use rustix::net::SocketAddrUnix;
 use std::hash::Hasher;
 use std::os::unix::fs::MetadataExt;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 /// Queue pair numbers in one block.
 pub(super) const BLOCK: u32 = 512;
@@ -19,6 +19,13 @@ pub(super) const BLOCKS: u32 = (1 << 24) / BLOCK;
 /// A unique local IPv6 prefix, so that the GID prints like any other.
 const PREFIX: [u8; 2] = [0xfd, 0x73];
 const LAST_UNICAST_LID: u64 = 0xbfff;
+
+/// The two ways of taking part in a multicast group.
+#[derive(Clone, Copy)]
+pub(super) enum Seat {
+    Member,
+    Sender,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Address {
@@ -111,7 +118,25 @@ impl Address {
 
     /// Where the owner of a block of queue pair numbers listens.
     pub(super) fn socket(self, block: u32) -> io::Result<SocketAddrUnix> {
-        let name = format!("rdma-verbs/{}/{:x}/{block}", self.user, self.network);
+        self.named(format_args!("{block}"))
+    }
+
+    /// Where one of a multicast group's members or senders listens.
+    pub(super) fn group_socket(
+        self,
+        group: Gid,
+        seat: Seat,
+        index: u32,
+    ) -> io::Result<SocketAddrUnix> {
+        let seat = match seat {
+            Seat::Member => "member",
+            Seat::Sender => "sender",
+        };
+        self.named(format_args!("{:x}/{seat}/{index}", u128::from_be_bytes(group.0)))
+    }
+
+    fn named(self, name: fmt::Arguments<'_>) -> io::Result<SocketAddrUnix> {
+        let name = format!("rdma-verbs/{}/{:x}/{name}", self.user, self.network);
         Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
     }
 }

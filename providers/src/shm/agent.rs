@@ -4,8 +4,10 @@
 
 use super::host::Host;
 use super::link::{LEASE, Link};
+use super::listener::Role;
 use super::lock;
 use super::qp::Qp;
+use super::server::Client;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -22,9 +24,11 @@ const WAKE_TOKEN: u64 = 0;
 
 #[derive(Clone)]
 pub(super) enum Watchee {
-    Listener(Arc<OwnedFd>),
+    Listener(Arc<OwnedFd>, Role),
     /// A peer's line to us.
-    Client(Arc<OwnedFd>),
+    Client(Arc<Client>),
+    /// The process of a context that sends datagrams here.
+    Caller(u64),
     /// Our line to a peer.
     Link(Weak<Link>),
 }
@@ -68,7 +72,7 @@ impl Agent {
         Ok(())
     }
 
-    /// Ends the thread, and closes every socket that peers reach us by.
+    /// Ends the thread, and closes every line that peers have to us.
     pub(super) fn stop(&self) {
         self.stopping.store(true, Ordering::Release);
         self.wake();
@@ -77,9 +81,9 @@ impl Agent {
             let _ = thread.join();
         }
         for watchee in std::mem::take(&mut *lock(&self.watched)).into_values() {
-            if let Watchee::Listener(socket) | Watchee::Client(socket) = watchee {
+            if let Watchee::Client(client) = watchee {
                 // A forked child's copy would keep it open.
-                let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+                let _ = rustix::net::shutdown(&client.socket, rustix::net::Shutdown::Both);
             }
         }
     }
@@ -90,7 +94,7 @@ impl Agent {
 
     /// A listener is edge-triggered, so that running out of descriptors does not spin the agent.
     pub(super) fn watch(&self, socket: impl AsFd, token: u64, watchee: Watchee) -> io::Result<()> {
-        let flags = if matches!(watchee, Watchee::Listener(_)) {
+        let flags = if matches!(watchee, Watchee::Listener(..)) {
             EventFlags::IN | EventFlags::ET
         } else {
             EventFlags::IN
@@ -147,12 +151,14 @@ impl Agent {
         let watchee = lock(&self.watched).get(&token).cloned();
         match watchee {
             None => _ = rustix::io::read(&self.wake, &mut [0; 8]),
-            Some(Watchee::Listener(listener)) => host.accept_all(&listener),
-            Some(Watchee::Client(socket)) => {
-                if !host.answer(&socket) {
-                    self.unwatch([&socket], token);
+            Some(Watchee::Listener(listener, role)) => host.accept_all(&listener, &role),
+            Some(Watchee::Client(client)) => {
+                if !host.answer(&client) {
+                    self.unwatch([&client.socket], token);
+                    host.hang_up(&client);
                 }
             }
+            Some(Watchee::Caller(caller)) => host.bury(caller),
             Some(Watchee::Link(link)) => {
                 if let Some(link) = link.upgrade().filter(|link| !link.listen()) {
                     link.stop_listening();

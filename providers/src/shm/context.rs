@@ -2,21 +2,27 @@
 #![allow(unsafe_code)]
 
 use super::channel::{Bell, Channel};
+use super::control::QueuePair;
 use super::cq::Cq;
 use super::device::Identity;
+use super::handle::AddressHandle;
 use super::host::Host;
 use super::layout::{Board, Shared};
-use super::qp::{Qp, QueuePair};
+use super::qp::{Blueprint, Qp};
 use super::registration::Registration;
+use super::srq::{PoolRing, SharedRecvQueue};
+use super::window::Window;
 use super::{Poller, RecvQueue, SendQueue, arena};
 use crate::completions::{CompletionRing, Source};
 use crate::contract::{
-    self, Access, Capabilities, CqRequest, DeviceAttributes, Error, Gid, GidEntry, GidType,
-    LinkLayer, Mapping, NewCompletionQueue, NewQueuePair, PortAttributes, PortState, QpRequest,
-    Result, downcast,
+    self, Access, AddressVector, Capabilities, CqRequest, DeviceAttributes, DeviceEvent, Error,
+    Gid, GidEntry, GidType, LinkLayer, Mapping, NewCompletionQueue, NewQueuePair,
+    NewSharedRecvQueue, PortAttributes, PortState, QpRequest, Result, SrqRequest, WindowType,
+    downcast,
 };
 use crate::queues::{AnyRecvRing, AnySendRing};
 use crate::soft::{Faults, Object, Ticket};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -42,8 +48,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if self.host.check_process("close_device").is_ok() {
-            self.host.agent.stop();
-            self.host.forget_stuck();
+            self.host.close();
         }
     }
 }
@@ -66,7 +71,7 @@ impl contract::Context for Context {
             (PortState::ACTIVE, PHYSICALLY_UP)
         };
         // As InfiniBand, so that programs which know no GIDs connect by LID.
-        let (link_layer, lid) = (LinkLayer::INFINIBAND, self.host.address.lid());
+        let (link_layer, lid) = (LinkLayer::INFINIBAND, self.host.lid);
         Ok(PortAttributes {
             state,
             phys_state,
@@ -78,7 +83,7 @@ impl contract::Context for Context {
 
     fn query_gids(&self, _: u8) -> Result<Vec<GidEntry>> {
         Ok(vec![GidEntry {
-            gid: self.host.address.gid(),
+            gid: self.host.gid,
             gid_type: GidType::INFINIBAND,
             index: 0,
             interface_index: None,
@@ -129,6 +134,16 @@ impl contract::Context for Context {
             capacity: request.capacity,
         })
     }
+
+    fn event_fd(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.host.events.as_fd())
+    }
+
+    fn take_event(&self) -> Result<Option<DeviceEvent>> {
+        self.host.check_process("get_async_event")?;
+        self.host.attend_alerts();
+        Ok(self.host.events.take())
+    }
 }
 
 struct CompletionQueue {
@@ -144,6 +159,11 @@ impl contract::CompletionQueue for CompletionQueue {
         self.cq.arm(solicited_only);
         Ok(())
     }
+
+    fn resize(&self, ring: &mut CompletionRing, capacity: u32) -> Result<u32> {
+        self.host.check_process("resize_cq")?;
+        ring.resize_private(capacity).map(|()| capacity)
+    }
 }
 
 impl Drop for CompletionQueue {
@@ -154,9 +174,9 @@ impl Drop for CompletionQueue {
     }
 }
 
-struct ProtectionDomain {
+pub(super) struct ProtectionDomain {
     host: Arc<Host>,
-    id: u32,
+    pub(super) id: u32,
     _ticket: Ticket,
 }
 
@@ -185,17 +205,36 @@ impl contract::ProtectionDomain for ProtectionDomain {
         let ticket = host.quota.take(VERB, Object::QueuePair)?;
         let cq = |cq| downcast::<CompletionQueue>(VERB, cq).map(|cq| &cq.cq);
         let cqs = [cq(request.send_cq)?, cq(request.recv_cq)?];
+        let srq = request.srq.map(|srq| downcast::<SharedRecvQueue>(VERB, srq)).transpose()?;
+        let (qp_type, token, srq) = (request.qp_type, request.token, srq.map(|srq| &srq.pool));
+        let blueprint = Blueprint { qp_type, token, domain: self.id, cqs, srq, limits };
         let made = host
             .agent
             .start(host)
-            .and_then(|()| host.add_qp(|number| Qp::new(host, number, self.id, cqs, limits)));
+            .and_then(|()| host.add_qp(|number| Qp::new(host, number, blueprint)));
         let qp = made.map_err(|cause| Error::os(VERB, cause))?;
+        let recv = srq.is_none().then(|| match qp.recv.pool() {
+            Some(pool) => PoolRing::boxed(pool.clone(), Some(qp.clone())),
+            None => AnyRecvRing::Shm(RecvQueue::new(qp.clone(), limits.recv_depth)),
+        });
         Ok(NewQueuePair {
             number: qp.number,
             limits,
             send: AnySendRing::Shm(SendQueue::new(qp.clone(), limits)),
-            recv: Some(AnyRecvRing::Shm(RecvQueue::new(qp.clone(), limits.recv_depth))),
+            recv,
             control: Box::new(QueuePair::new(qp, ticket)),
         })
+    }
+
+    fn create_srq(&self, request: &SrqRequest) -> Result<NewSharedRecvQueue> {
+        SharedRecvQueue::create(&self.host, self.id, request)
+    }
+
+    fn create_ah(&self, path: &AddressVector) -> Result<Box<dyn contract::AddressHandle>> {
+        Ok(Box::new(AddressHandle::new(&self.host, path)?))
+    }
+
+    fn alloc_window(&self, kind: WindowType) -> Result<Box<dyn contract::Window>> {
+        Ok(Box::new(Window::new(&self.host, self.id, kind)?))
     }
 }

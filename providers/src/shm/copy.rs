@@ -103,6 +103,8 @@ pub(super) enum Action {
         expected: u64,
         new: u64,
     },
+    /// A write of one aligned word, which lands as one.
+    Store,
 }
 
 impl Action {
@@ -110,7 +112,7 @@ impl Action {
     pub(super) fn needs(self) -> Rights {
         match self {
             Self::Deliver => Rights::LOCAL_WRITE,
-            Self::Write => Rights::REMOTE_WRITE,
+            Self::Write | Self::Store => Rights::REMOTE_WRITE,
             Self::Read => Rights::REMOTE_READ,
             Self::FetchAdd { .. } | Self::CompareSwap { .. } => Rights::REMOTE_ATOMIC,
         }
@@ -125,11 +127,11 @@ impl Action {
     /// Whether bytes go to the peer. Otherwise they come from it.
     #[inline(always)]
     pub(super) fn is_outgoing(self) -> bool {
-        matches!(self, Self::Deliver | Self::Write)
+        matches!(self, Self::Deliver | Self::Write | Self::Store)
     }
 
     pub(super) fn is_atomic(self) -> bool {
-        matches!(self, Self::FetchAdd { .. } | Self::CompareSwap { .. })
+        matches!(self, Self::FetchAdd { .. } | Self::CompareSwap { .. } | Self::Store)
     }
 
     /// # Safety
@@ -142,7 +144,7 @@ impl Action {
         unsafe {
             let old = match self {
                 Self::Deliver => return copy(requester, target, length),
-                Self::Write => return place(requester, target, length),
+                Self::Write | Self::Store => return place(requester, target, length),
                 Self::Read => {
                     // A read must not pass the queue's earlier writes.
                     fence(Ordering::SeqCst);

@@ -28,6 +28,8 @@ const SWEEP_POLLS: u32 = 1 << 16;
 pub(super) enum Side {
     Send,
     Recv,
+    /// Receives from a pool. They are never watched, as their senders raise the flag in any case.
+    Pooled,
 }
 
 #[derive(Clone)]
@@ -40,11 +42,16 @@ impl Member {
     /// Moves completions to `out` while it has room.
     #[inline(always)]
     fn pull(&self, out: &mut impl Outlet) {
+        if self.side == Side::Pooled { self.qp.pull_pooled(out) } else { self.pull_watchable(out) }
+    }
+
+    #[inline(always)]
+    fn pull_watchable(&self, out: &mut impl Outlet) {
         // SAFETY: every caller holds the roster of the member's completion queue.
         unsafe {
             match self.side {
                 Side::Send => self.qp.send.pull(self.qp.number, out),
-                Side::Recv => self.qp.pull_receives(out),
+                _ => self.qp.pull_receives(out),
             }
         }
     }
@@ -52,7 +59,7 @@ impl Member {
     fn watch(&self) -> &Watch {
         match self.side {
             Side::Send => &self.qp.send.watch,
-            Side::Recv => &self.qp.block.watch,
+            _ => &self.qp.block.watch,
         }
     }
 }
@@ -144,7 +151,7 @@ impl Cq {
         }
         for watched in &mut roster.watched {
             let before = out.room();
-            watched.member.pull(out);
+            watched.member.pull_watchable(out);
             watched.active |= out.room() != before;
         }
         roster.polls += 1;
@@ -181,6 +188,7 @@ impl Cq {
         entry.streak = 0;
         // Without `membarrier`, a producer that always raises its flag needs no fence.
         if !self.fences.asymmetric
+            || entry.member.side == Side::Pooled
             || watched.len() == MAX_WATCHED
             || watched.iter().any(|watched| watched.number == number)
         {

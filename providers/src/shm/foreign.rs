@@ -17,6 +17,8 @@ pub(super) enum Errand {
     /// The agent has not been told yet.
     Written,
     Sent,
+    /// Its request has been given up. Nothing else goes to the peer until it is answered.
+    Abandoned,
 }
 
 impl Peer {
@@ -59,10 +61,8 @@ impl Peer {
         let length = far.length as usize;
         // The kernel takes ranges in order, so the end of a write lands last.
         let body = if action == Action::Write { length.saturating_sub(8) } else { 0 };
-        let remote = [
-            range(at(far.address), body),
-            range(at(far.address).wrapping_add(body), length - body),
-        ];
+        let start = at(self.owners_address(far.address));
+        let remote = [range(start, body), range(start.wrapping_add(body), length - body)];
         let call =
             if action.is_outgoing() { libc::process_vm_writev } else { libc::process_vm_readv };
         // SAFETY: the caller vouches for the local range, and the kernel checks the other.
@@ -82,8 +82,12 @@ impl Peer {
 
     /// Whether the agent carried out the errand. Nothing else may happen to the request before it answers.
     pub(super) fn await_errand(&mut self) -> Result<bool, Stop> {
-        if self.errand == Errand::Written && self.link.knock(self.number) {
-            self.errand = Errand::Sent;
+        let number = self.visitor.qp_number;
+        match self.errand {
+            Errand::Written if self.link.knock(number) => self.errand = Errand::Sent,
+            // The first knock may not have been sent.
+            Errand::Abandoned => _ = self.link.knock(number),
+            _ => {}
         }
         self.block.mailbox.outcome().ok_or(Stop::Delegated)
     }

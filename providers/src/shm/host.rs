@@ -1,29 +1,25 @@
 //! What the objects of one open device share.
 
 use super::address::{Address, BLOCK, BLOCKS};
-use super::agent::{Agent, Watchee};
+use super::agent::Agent;
 use super::arena::{self, Arena, Lineage};
+use super::callers::Callers;
 use super::device::Identity;
 use super::fences::Fences;
-use super::layout::{DeviceBlock, Shared};
+use super::handle::GroupTable;
+use super::layout::{DeviceBlock, Door, Shared};
 use super::link::Link;
-use super::message::{self, DESCRIBE, Description, Request, VERSION};
-use super::peer::Peer;
-use super::qp::Qp;
+use super::listener::{Listener, Role};
+use super::pool::Pool;
+use super::qp::{Qp, SENDER_TIMEOUT};
+use super::weak_map::WeakMap;
 use super::{lock, random};
-use crate::contract::{AddressVector, Error, ErrorKind, Result};
-use crate::soft::{KeyAllocator, Quota};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{self, RecvFlags, SocketFlags};
+use crate::contract::{Error, Gid, Result};
+use crate::soft::{Events, KeyAllocator, Quota, Windows};
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
-
-/// How long a peer's agent has to describe a queue pair.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 pub(super) struct Host {
     pub(super) device: Shared<DeviceBlock>,
@@ -31,15 +27,23 @@ pub(super) struct Host {
     pub(super) arena: Arc<Arena>,
     pub(super) id: u64,
     pub(super) address: Address,
+    pub(super) gid: Gid,
+    pub(super) lid: u16,
     pub(super) identity: Identity,
     pub(super) fences: Fences,
     pub(super) quota: Quota,
-    pub(super) keys: Mutex<KeyAllocator>,
+    pub(super) keys: Mutex<(KeyAllocator, Windows)>,
+    pub(super) events: Arc<Events>,
+    /// Held while the alerts of senders are turned into events.
+    pub(super) attending: Mutex<()>,
+    pub(super) shared_pools: Mutex<Vec<Arc<Pool>>>,
+    pub(super) callers: Mutex<Callers>,
+    pub(super) group_table: Mutex<GroupTable>,
     /// Held by the agent while it touches memory for a peer.
     pub(super) serving: Mutex<()>,
     pub(super) agent: Arc<Agent>,
     qps: Mutex<QpTable>,
-    links: Mutex<HashMap<u64, Weak<Link>>>,
+    pub(super) links: WeakMap<Link>,
     lineage: Lineage,
 }
 
@@ -50,26 +54,36 @@ struct QpTable {
     stuck: Vec<Arc<Qp>>,
     /// Numbers to hand out, the longest unused first.
     free: VecDeque<u32>,
+    listeners: Vec<Listener>,
 }
 
 impl Host {
     pub(super) fn new(identity: Identity) -> io::Result<Self> {
         let part = arena::allocate(size_of::<DeviceBlock>())?;
-        let id = random();
+        let (id, address, faults) = (random(), identity.address(), identity.faults());
+        let events = Arc::new(Events::new()?);
+        faults.iter().for_each(|faults| faults.report_to(&events));
         Ok(Self {
             device: Shared::new(part.mapping).ok_or(io::ErrorKind::InvalidInput)?,
             device_offset: part.offset,
             arena: part.arena,
             id,
-            address: identity.address(),
+            address,
+            gid: address.gid(),
+            lid: address.lid(),
             fences: Fences::of_this_process(),
-            quota: Quota::new(identity.limits.clone(), identity.faults()),
+            quota: Quota::new(identity.limits.clone(), faults),
             identity,
-            keys: Mutex::new(KeyAllocator::new(id as u32)),
+            keys: Mutex::new((KeyAllocator::new(id as u32), Windows::default())),
+            events,
+            attending: Mutex::default(),
+            shared_pools: Mutex::default(),
+            callers: Mutex::default(),
+            group_table: Mutex::default(),
             serving: Mutex::default(),
             agent: Arc::new(Agent::new()?),
             qps: Mutex::default(),
-            links: Mutex::default(),
+            links: WeakMap::default(),
             lineage: Lineage::current(),
         })
     }
@@ -99,38 +113,66 @@ impl Host {
         if let Some(number) = table.free.pop_front() {
             return Ok(number);
         }
-        let listener = message::socket(SocketFlags::NONBLOCK)?;
-        // Block 0 is left out, as numbers 0 and 1 are special.
+        // Block 0 is left out, as numbers 0 and 1 are special, and so is the last, for multicast.
         let start = random() as u32 % BLOCKS;
-        for block in (start..BLOCKS).chain(0..start).filter(|block| *block != 0) {
-            match net::bind(&listener, &self.address.socket(block)?) {
-                Err(Errno::ADDRINUSE) => continue,
-                bound => bound?,
-            }
-            net::listen(&listener, i32::MAX)?;
-            let listener = Arc::new(listener);
-            self.agent.watch(
-                &listener,
-                self.agent.new_token(),
-                Watchee::Listener(listener.clone()),
-            )?;
-            table.free.extend(block * BLOCK + 1..(block + 1) * BLOCK);
-            return Ok(block * BLOCK);
-        }
-        Err(io::Error::other("this user's processes have taken every queue pair number"))
+        let blocks =
+            (start..BLOCKS).chain(0..start).filter(|block| (1..BLOCKS - 1).contains(block));
+        let bound = Listener::bind_any(&self.agent, Role::Numbers, blocks, |block| {
+            self.address.socket(block)
+        })?;
+        let (listener, block) = bound.ok_or_else(|| {
+            io::Error::other("this user's processes have taken every queue pair number")
+        })?;
+        table.listeners.push(listener);
+        table.free.extend(block * BLOCK + 1..(block + 1) * BLOCK);
+        Ok(block * BLOCK)
     }
 
+    /// A stuck queue pair keeps its number, by which its claims are known.
     pub(super) fn forget_qp(&self, qp: &Arc<Qp>, is_stuck: bool) {
         let mut table = lock(&self.qps);
         table.live.remove(&qp.number);
-        table.free.push_back(qp.number);
-        table.stuck.retain(|stuck| !stuck.await_sender(Instant::now()));
-        table.stuck.extend(is_stuck.then(|| qp.clone()));
+        if is_stuck {
+            table.stuck.push(qp.clone());
+            qp.ask_for_ticks();
+        } else {
+            table.free.push_back(qp.number);
+        }
     }
 
-    /// Breaks the cycle between this and its queue pairs.
-    pub(super) fn forget_stuck(&self) {
-        lock(&self.qps).stuck.clear();
+    /// Lets go of the stuck queue pairs whose senders have left.
+    pub(super) fn release_stuck(&self) {
+        let QpTable { stuck, free, .. } = &mut *lock(&self.qps);
+        for qp in stuck.extract_if(.., |qp| qp.await_quiet(Instant::now())) {
+            qp.disown_arrivals();
+            free.push_back(qp.number);
+        }
+    }
+
+    pub(super) fn is_stuck(&self, qp: &Qp) -> bool {
+        lock(&self.qps).stuck.iter().any(|stuck| std::ptr::eq(&**stuck, qp))
+    }
+
+    /// Gives up its numbers, and breaks the cycle between this and its queue pairs.
+    pub(super) fn close(&self) {
+        self.agent.stop();
+        let table = std::mem::take(&mut *lock(&self.qps));
+        drop(table);
+    }
+
+    /// Waits until no sender acts on what it read of a domain's keys before now. With
+    /// `for_receives`, senders stop trusting what was checked when receives were posted, too.
+    pub(super) fn await_senders(&self, domain: u32, for_receives: bool) -> bool {
+        let qps = self.qps(|qp| qp.domain == domain || qp.visitor().recv_domain == domain);
+        for qp in qps
+            .iter()
+            .filter(|qp| for_receives && qp.recv.pool().is_none() && qp.recv.has_outstanding())
+        {
+            qp.block.change_door(|door| Some(door.with(Door::STRICT)));
+        }
+        Fences::heavy();
+        let deadline = Instant::now() + SENDER_TIMEOUT;
+        qps.iter().all(|qp| qp.await_sender(deadline))
     }
 
     pub(super) fn qp(&self, number: u32) -> Option<Arc<Qp>> {
@@ -142,97 +184,4 @@ impl Host {
         let table = lock(&self.qps);
         table.live.values().chain(&table.stuck).filter(|qp| wanted(qp)).cloned().collect()
     }
-
-    /// Asks the owner of a queue pair number where that is. `None` means that there is none.
-    pub(super) fn find_peer(&self, path: &AddressVector, number: u32) -> Result<Option<Peer>> {
-        const VERB: &str = "modify_qp";
-        let lid = self.address.lid();
-        if path.route.is_none() && path.dest_lid != lid {
-            let message = format_args!(
-                "dest_lid is {:#x}, but shared memory reaches only this user's processes on this machine, whose LID is {lid:#x}",
-                path.dest_lid
-            );
-            return Err(Error::new(ErrorKind::Unreachable, VERB, message));
-        }
-        let failed = |errno: Errno| match errno {
-            Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE => Ok(None),
-            Errno::AGAIN => {
-                let message = format_args!(
-                    "the process that owns queue pair {number:#x} did not answer within {CONNECT_TIMEOUT:?}; it is stopped, or out of descriptors"
-                );
-                Err(Error::new(ErrorKind::TimedOut, VERB, message))
-            }
-            errno => Err(Error::os(VERB, errno)),
-        };
-        let address =
-            self.address.socket(number / BLOCK).map_err(|cause| Error::os(VERB, cause))?;
-        let (socket, owner) = match dial(&address) {
-            Ok(connected) => connected,
-            Err(errno) => return failed(errno),
-        };
-        // Anyone can bind an abstract name, so the name proves nothing.
-        if owner.uid != self.address.user {
-            return Err(self.address.other_user(VERB, owner.uid));
-        }
-        let answer = message::send(&socket, &Request::new(DESCRIBE, number), &[])
-            .and_then(|()| message::receive::<Description>(&socket, RecvFlags::empty()));
-        let (description, files) = match answer {
-            Ok(answer) => answer,
-            Err(errno) => return failed(errno),
-        };
-        if description.version != VERSION {
-            let message = format_args!(
-                "the peer speaks version {} of the shared memory protocol and this process version {VERSION}; run the same release at both ends",
-                description.version
-            );
-            return Err(Error::new(ErrorKind::Unsupported, VERB, message));
-        }
-        let mut files = files.into_iter();
-        let Some(arena) = files.next() else { return Ok(None) };
-        let peer = self
-            .link(socket, owner.pid, arena, &description)
-            .and_then(|link| Peer::new(link, number, &description, files.next(), self.fences));
-        let mut peer = peer
-            .map_err(|cause| Error::os(VERB, cause).context("cannot map the peer's queue pair"))?;
-        peer.faults = self.identity.faults_of(description.test_device);
-        Ok(Some(peer))
-    }
-
-    /// The link to a described context: the one that there is, or else one on this socket.
-    fn link(
-        &self,
-        socket: OwnedFd,
-        pid: Option<rustix::process::Pid>,
-        arena: OwnedFd,
-        description: &Description,
-    ) -> io::Result<Arc<Link>> {
-        let mut links = lock(&self.links);
-        if let Some(link) = links.get(&description.host).and_then(Weak::upgrade) {
-            return Ok(link);
-        }
-        let link = Link::new(
-            &self.agent,
-            socket,
-            pid,
-            arena,
-            description,
-            description.process == self.arena.process,
-        )?;
-        if links.len() == links.capacity() {
-            links.retain(|_, link| link.strong_count() > 0);
-        }
-        links.insert(description.host, Arc::downgrade(&link));
-        self.agent.make_room(links.len());
-        Ok(link)
-    }
-}
-
-fn dial(address: &net::SocketAddrUnix) -> Result<(OwnedFd, message::Owner), Errno> {
-    let socket = message::socket(SocketFlags::empty())?;
-    for direction in [Timeout::Send, Timeout::Recv] {
-        sockopt::set_socket_timeout(&socket, direction, Some(CONNECT_TIMEOUT))?;
-    }
-    retry_on_intr(|| net::connect(&socket, address))?;
-    let owner = message::owner(&socket)?;
-    Ok((socket, owner))
 }

@@ -3,6 +3,7 @@
 //! Any change here is a new [`VERSION`](super::message::VERSION).
 #![allow(unsafe_code)]
 
+use super::claims::Tray;
 use super::mailbox::Mailbox;
 use super::protocol::{self, CELL_WORDS, Cell, Credit, Mark, Watch};
 use crate::contract::{LocalKey, Mapping, QpState, Sge, Status};
@@ -61,7 +62,7 @@ impl<T> Deref for Shared<T> {
     }
 }
 
-fn start_of<T>(mapping: &MmapRaw, needed: usize) -> Option<NonNull<T>> {
+pub(super) fn start_of<T>(mapping: &MmapRaw, needed: usize) -> Option<NonNull<T>> {
     NonNull::new(mapping.as_mut_ptr().cast::<T>())
         .filter(|start| start.is_aligned() && mapping.len() >= needed)
 }
@@ -71,6 +72,8 @@ fn start_of<T>(mapping: &MmapRaw, needed: usize) -> Option<NonNull<T>> {
 pub(super) struct DeviceBlock {
     /// A robust futex that the agent holds, so the kernel marks it when the process dies.
     pub(super) pulse: AtomicU32,
+    /// Set by a sender that has left an event, or a receive, for the owner to deal with.
+    pub(super) attention: Apart<AtomicU32>,
     pub(super) keys: KeyTable,
 }
 
@@ -151,6 +154,10 @@ impl Door {
 
 /// What a cell's `kind` holds: these bits, and a status above them.
 pub(super) mod kind {
+    /// A datagram has a route header.
+    pub(crate) const ROUTED: u32 = 1 << 4;
+    /// A key has been invalidated. It takes the place of immediate data.
+    pub(crate) const INVALIDATED: u32 = 1 << 3;
     pub(crate) const IN_CELL: u32 = 1 << 2;
     pub(crate) const IMM: u32 = 1 << 1;
     pub(crate) const WRITE: u32 = 1 << 0;
@@ -176,6 +183,10 @@ pub(super) struct Header {
     /// The index of this connection's first receive.
     pub(super) first_receive: AtomicU32,
     pub(super) rnr_timer: AtomicU32,
+    pub(super) qkey: AtomicU32,
+    /// The event that a sender's bad request has caused, or 0.
+    pub(super) alert: AtomicU32,
+    pub(super) tray: Apart<Tray>,
     /// By epoch, as a sender from before a reset may still set and clear its own.
     marks: Apart<[Mark; 32]>,
     pub(super) credit: Apart<Credit>,
@@ -243,11 +254,12 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub(super) fn is_valid(self) -> bool {
+    pub(super) fn checked(self) -> Option<Self> {
         let limits = Limits::HIGHEST;
-        self.slots.is_power_of_two()
-            && self.slots <= limits.max_qp_wr
-            && (1..=limits.max_sge).contains(&self.pieces)
+        let is_valid = self.slots.is_power_of_two()
+            && self.slots <= limits.max_qp_wr.max(limits.max_srq_wr)
+            && (1..=limits.max_sge).contains(&self.pieces);
+        is_valid.then_some(self)
     }
 
     fn descriptors(self) -> usize {
@@ -280,7 +292,7 @@ unsafe impl Sync for QpBlock {}
 
 impl QpBlock {
     pub(super) fn new(mapping: Mapping, shape: Shape) -> Option<Self> {
-        let header = start_of::<Header>(&mapping, shape.bytes()).filter(|_| shape.is_valid())?;
+        let header = start_of::<Header>(&mapping, shape.checked()?.bytes())?;
         // SAFETY: the mapping holds the whole shape.
         let descriptors = unsafe { header.byte_add(shape.descriptors()).cast() };
         Some(Self { header, descriptors, mask: shape.slots - 1, shape, _mapping: mapping })

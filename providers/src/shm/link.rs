@@ -3,9 +3,11 @@
 use super::agent::{Agent, Watchee};
 use super::arena::{self, Lineage};
 use super::channel::Bell;
-use super::layout::{Atomics, Board, DeviceBlock, Shared};
+use super::layout::{Atomics, Board, DeviceBlock, Shape, Shared};
 use super::lock;
 use super::message::{self, Description, KNOCK, Request};
+use super::pool_block::PoolBlock;
+use super::weak_map::WeakMap;
 use crate::soft::Grant;
 use memmap2::MmapRaw;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -51,7 +53,8 @@ pub(super) struct Link {
     contact: Mutex<Contact>,
     /// The latest window for each slot of the peer's key table, with its registration's serial.
     windows: Mutex<HashMap<usize, (u64, Arc<MmapRaw>)>>,
-    bells: Mutex<HashMap<u64, Weak<Bell>>>,
+    bells: WeakMap<Bell>,
+    pools: WeakMap<PoolBlock>,
     agent: Arc<Agent>,
     token: u64,
     lineage: Lineage,
@@ -90,7 +93,8 @@ impl Link {
                 .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()),
             contact: Mutex::default(),
             windows: Mutex::default(),
-            bells: Mutex::default(),
+            bells: WeakMap::default(),
+            pools: WeakMap::default(),
             agent: agent.clone(),
             token: agent.new_token(),
             lineage: Lineage::current(),
@@ -106,6 +110,19 @@ impl Link {
     #[inline(always)]
     pub(super) fn is_fresh(&self) -> bool {
         self.death_mark() | self.standing.load(Ordering::Relaxed) == FRESH
+    }
+
+    /// Whether the peer is known to have died or closed its device.
+    pub(super) fn is_gone(&self) -> bool {
+        self.death_mark() != 0 || self.standing.load(Ordering::Relaxed) == GONE
+    }
+
+    /// Has the peer look for what this sender has left in its memory.
+    #[cold]
+    pub(super) fn alert(&self) {
+        // A swap, so that the owner acquires what every sender before us has left too.
+        self.device.attention.swap(1, Ordering::Release);
+        self.knock(0);
     }
 
     /// The kernel sets it before the death can be waited for.
@@ -230,19 +247,19 @@ impl Link {
 
     /// One of the peer's completion queues. Its queue pairs share one mapping and one descriptor here.
     pub(super) fn bell(&self, offset: u64, channel: Option<OwnedFd>) -> io::Result<Arc<Bell>> {
-        let mut bells = lock(&self.bells);
-        if let Some(bell) = bells.get(&offset).and_then(Weak::upgrade) {
-            return Ok(bell);
-        }
-        let bell = Arc::new(Bell {
-            board: map_shared::<Board>(&self.arena, offset)?,
-            channel: channel.map(Arc::new),
-        });
-        if bells.len() == bells.capacity() {
-            bells.retain(|_, bell| bell.strong_count() > 0);
-        }
-        bells.insert(offset, Arc::downgrade(&bell));
-        Ok(bell)
+        self.bells.get_or_make(offset, || {
+            let board = map_shared::<Board>(&self.arena, offset)?;
+            Ok(Arc::new(Bell { board, channel: channel.map(Arc::new) }))
+        })
+    }
+
+    /// One of the peer's pools. Its queue pairs share one mapping here.
+    pub(super) fn pool(&self, offset: u64, shape: Shape) -> io::Result<Arc<PoolBlock>> {
+        self.pools.get_or_make(offset, || {
+            let bytes = PoolBlock::bytes(shape.checked().ok_or(io::ErrorKind::InvalidData)?);
+            let window = arena::map_window(&self.arena, offset, bytes, false)?;
+            Ok(Arc::new(PoolBlock::new(window.into(), shape).ok_or(io::ErrorKind::InvalidData)?))
+        })
     }
 }
 

@@ -29,6 +29,7 @@ impl Mailbox {
             Action::Read => (2, [0, 0]),
             Action::FetchAdd { add } => (3, [add, 0]),
             Action::CompareSwap { expected, new } => (4, [expected, new]),
+            Action::Store => (5, [0, 0]),
         };
         self.epoch.store(door.epoch().into(), Ordering::Relaxed);
         self.action.store(code, Ordering::Relaxed);
@@ -55,6 +56,7 @@ impl Mailbox {
             2 => Action::Read,
             3 => Action::FetchAdd { add: first },
             4 => Action::CompareSwap { expected: first, new: second },
+            5 => Action::Store,
             _ => return None,
         };
         let (address, length) =

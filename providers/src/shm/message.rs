@@ -13,14 +13,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The version of these messages and of the shared layout. Every message starts with it.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 /// An arena and a channel.
 const MAX_FILES: usize = 2;
 
 /// Asks for a [`Description`] of a queue pair.
 pub(super) const DESCRIBE: u32 = 1;
-/// Asks the agent to look at a queue pair's mailbox, or at none, and to answer with the same message.
+/// Asks the agent to look at a queue pair's mailbox, or at none, and for alerts, and to answer with the same message.
 pub(super) const KNOCK: u32 = 2;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -29,11 +29,18 @@ pub(super) struct Request {
     pub(super) version: u32,
     pub(super) kind: u32,
     pub(super) qp_number: u32,
+    _padding: u32,
+    /// The context that asks for a description.
+    pub(super) host: u64,
 }
 
 impl Request {
     pub(super) fn new(kind: u32, qp_number: u32) -> Self {
-        Self { version: VERSION, kind, qp_number }
+        Self { version: VERSION, kind, qp_number, _padding: 0, host: 0 }
+    }
+
+    pub(super) fn describe(qp_number: u32, host: u64) -> Self {
+        Self { host, ..Self::new(DESCRIBE, qp_number) }
     }
 }
 
@@ -47,6 +54,14 @@ pub(super) struct Description {
     pub(super) pieces: u32,
     pub(super) domain: u32,
     pub(super) member: u32,
+    pub(super) qp_number: u32,
+    pub(super) qp_type: u32,
+    /// 0 unless its receives come from a pool.
+    pub(super) pool_slots: u32,
+    pub(super) pool_pieces: u32,
+    pub(super) recv_domain: u32,
+    /// The asker's name in claims.
+    pub(super) caller: u32,
     pub(super) asymmetric_fences: u16,
     pub(super) test_device: u16,
     pub(super) process: u64,
@@ -54,6 +69,7 @@ pub(super) struct Description {
     pub(super) device_offset: u64,
     pub(super) block_offset: u64,
     pub(super) board_offset: u64,
+    pub(super) pool_offset: u64,
 }
 
 pub(super) fn socket(flags: SocketFlags) -> Result<OwnedFd, Errno> {

@@ -2,33 +2,50 @@
 //!
 //! The thread that posts a request carries it out, straight in the peer's memory. What cannot be
 //! done at once waits in a backlog, which polls and a background agent retry. `docs/shm.md` has the
-//! design, and `protocol` the lock-free parts.
+//! design, and `protocol` and `claims` the lock-free parts.
 
 mod address;
 mod agent;
+mod alerts;
 mod arena;
 mod backlog;
+mod callers;
 mod channel;
+mod claims;
 mod context;
+mod control;
 mod copy;
 mod cq;
+mod datagram;
 mod device;
+mod dial;
 mod fences;
 mod foreign;
+mod handle;
 mod host;
+mod intake;
 mod layout;
 mod link;
+mod listener;
 mod mailbox;
 mod message;
+mod multicast;
 mod peer;
 mod poll;
+mod pool;
+mod pool_block;
 mod protocol;
 mod qp;
+mod receives;
 mod recv;
 mod registration;
 mod requester;
 mod send;
+mod send_side;
 mod server;
+mod srq;
+mod weak_map;
+mod window;
 
 pub use device::TestNetwork;
 pub(crate) use device::built_in;
@@ -36,17 +53,13 @@ pub(crate) use poll::Poller;
 pub use recv::RecvQueue;
 pub use send::SendQueue;
 
+use crate::soft::lock;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// What [`protocol`] is built from. Its model checks bring their own.
+/// What [`protocol`] and [`claims`] are built from. Their model checks bring their own.
 mod sync {
     pub(super) use super::fences::Fences;
     pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A forked child inherits the standard library's seed, so the process and the time are mixed in.

@@ -3,15 +3,17 @@
 
 use super::arena::{self, Lineage};
 use super::channel::Bell;
-use super::copy::{Action, at, prefetch_to_write};
+use super::claims::Claimant;
+use super::copy::{Action, at};
 use super::fences::Fences;
 use super::foreign::Errand;
-use super::layout::{CELL_BYTES, Door, FOREIGN, QpBlock, Shape, failed_kind, invitation};
+use super::layout::{Door, FOREIGN, QpBlock, Shape, invitation};
 use super::link::Link;
 use super::message::Description;
-use super::protocol::{Arrival, Busy, Mark};
-use crate::contract::{QpState, RnrTimer, Sge};
-use crate::soft::{Faults, KeyTable, Obstacle, Recent, Stretch, Violation};
+use super::pool_block::PoolBlock;
+use super::protocol::{Busy, Mark};
+use crate::contract::Sge;
+use crate::soft::{Faults, Grant, KeyTable, Obstacle, Recent, Stretch, Violation, Visitor};
 use memmap2::MmapRaw;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -20,13 +22,6 @@ use std::{hint, io};
 
 /// Keys whose registrations are remembered. Others cost a lock.
 const ROUTES: usize = 8;
-/// How often a sender that has just run out of receives looks again before it gives the request to
-/// the backlog, and the pause before each look. Looking slows the receiver down.
-const CREDIT_LOOKS: u32 = 8;
-const CREDIT_PAUSES: u32 = 16;
-
-/// How far ahead a sender claims the cache lines of cells.
-const CELLS_AHEAD: u32 = 40;
 
 /// Why a request did not finish. It can be run again, and goes on from where it stopped.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +52,8 @@ struct Route {
     recent: Recent,
     /// What turns the peer's addresses into ours, unless the memory is foreign.
     shift: Option<u64>,
+    /// What turns them into those of its own process.
+    bias: u64,
     _window: Option<Arc<MmapRaw>>,
 }
 
@@ -70,18 +67,22 @@ pub(super) struct Peer {
     fences: Fences,
     /// The index of the next receive.
     pub(super) next: u32,
-    posted: u32,
+    pub(super) posted: u32,
     /// A message up to this length fits any receive that is known to be posted, from its cell.
     pub(super) shortest: u32,
-    starved: bool,
+    pub(super) starved: bool,
+    /// Where its receives come from, if they are not the connection's own.
+    pub(super) pool: Option<Arc<PoolBlock>>,
+    pub(super) claimant: Claimant,
+    /// The slot of the pool that the next message goes to.
+    pub(super) claimed: Option<u32>,
     /// The bytes of the present request that have been moved.
     pub(super) moved: u32,
     pub(super) errand: Errand,
     pub(super) link: Arc<Link>,
-    bell: Arc<Bell>,
-    member: u32,
-    domain: u32,
-    pub(super) number: u32,
+    pub(super) bell: Arc<Bell>,
+    pub(super) member: u32,
+    pub(super) visitor: Visitor,
     /// Our own queue pair number and first PSN, and then the epoch that accepted them.
     pub(super) introduction: (u32, u32),
     epoch: Option<u16>,
@@ -98,13 +99,15 @@ unsafe impl Send for Peer {}
 impl Peer {
     pub(super) fn new(
         link: Arc<Link>,
-        number: u32,
         description: &Description,
         channel: Option<OwnedFd>,
         fences: Fences,
     ) -> io::Result<Self> {
-        let shape = Some(Shape { slots: description.slots, pieces: description.pieces })
-            .filter(|shape| shape.is_valid());
+        let Description { qp_number, domain, recv_domain, caller, .. } = *description;
+        let pool = Shape { slots: description.pool_slots, pieces: description.pool_pieces };
+        let pool =
+            (pool.slots > 0).then(|| link.pool(description.pool_offset, pool)).transpose()?;
+        let shape = Shape { slots: description.slots, pieces: description.pieces }.checked();
         let shape = shape.ok_or(io::ErrorKind::InvalidData)?;
         let window =
             arena::map_window(&link.arena, description.block_offset, shape.bytes(), false)?;
@@ -119,13 +122,15 @@ impl Peer {
             posted: 0,
             shortest: 0,
             starved: false,
+            pool,
+            claimant: Claimant { qp_number, caller },
+            claimed: None,
             moved: 0,
             errand: Errand::None,
             bell: link.bell(description.board_offset, channel)?,
             link,
             member: description.member,
-            domain: description.domain,
-            number,
+            visitor: Visitor { qp_number, domain, recv_domain },
             introduction: (0, 0),
             epoch: None,
             faults: None,
@@ -157,7 +162,7 @@ impl Peer {
     }
 
     #[inline(always)]
-    fn fences<const QUICK: bool>(&self) -> Fences {
+    pub(super) fn fences<const QUICK: bool>(&self) -> Fences {
         if QUICK { Fences::ASYMMETRIC } else { self.fences }
     }
 
@@ -167,6 +172,10 @@ impl Peer {
         (self.door, self.quick_door) = (Door::NEVER, Door::NEVER);
         if !door.is_open() {
             return Err(SILENCE);
+        }
+        if self.errand == Errand::Abandoned {
+            self.await_errand().map_err(|_| SILENCE)?;
+            self.errand = Errand::None;
         }
         if self.epoch.is_none() {
             let (sender, psn) = self.introduction;
@@ -188,46 +197,33 @@ impl Peer {
         Ok(())
     }
 
-    /// Makes sure that the receive at `next` is posted.
+    /// Forgets the request that was under way.
+    pub(super) fn abandon(&mut self) {
+        self.moved = 0;
+        if self.errand != Errand::None {
+            self.errand = Errand::Abandoned;
+            (self.door, self.quick_door) = (Door::NEVER, Door::NEVER);
+        }
+    }
+
+    /// Whether the queue pair no longer exists.
+    pub(super) fn is_gone(&self) -> bool {
+        self.link.is_gone() || !self.block.door().has(Door::PRESENT)
+    }
+
+    /// What a key gives now. It becomes the key that [`Self::owners_address`] speaks of.
     #[inline(always)]
-    pub(super) fn await_receive<const QUICK: bool>(&mut self) -> Result<(), Stop> {
-        if self.next == self.posted {
+    pub(super) fn grant<const QUICK: bool>(&mut self, key: u32) -> Result<&Grant, Stop> {
+        if !self.route.recent.is_for(&self.link.device.keys, key) {
             slowly::<QUICK>()?;
-            self.read_credit()?;
+            self.find_route(key);
         }
-        Ok(())
+        Ok(&self.route.recent.grant)
     }
 
-    #[inline(never)]
-    fn read_credit(&mut self) -> Result<(), Stop> {
-        for _ in 0..CREDIT_LOOKS {
-            let (posted, shortest) = self.block.credit.read();
-            if posted != self.next {
-                let shortest =
-                    if self.door.has(Door::STRICT) { 0 } else { shortest.min(CELL_BYTES) };
-                (self.posted, self.shortest, self.starved) = (posted, shortest, false);
-                return Ok(());
-            }
-            if self.starved {
-                break;
-            }
-            (0..CREDIT_PAUSES).for_each(|_| hint::spin_loop());
-        }
-        self.starved = true;
-        let timer = RnrTimer::from_code(self.block.rnr_timer.load(Ordering::Relaxed) as u8);
-        Err(timer.map_or(SILENCE, |timer| Stop::Blocked(Obstacle::NotReady(timer))))
-    }
-
-    /// Uses up the receive at `next`.
-    #[inline(always)]
-    pub(super) fn arrive<const QUICK: bool>(&mut self, arrival: Arrival, solicited: bool) {
-        let index = self.next;
-        self.block.cell(index).publish(index, arrival);
-        prefetch_to_write(self.block.cell(index.wrapping_add(CELLS_AHEAD)));
-        self.next = index.wrapping_add(1);
-        if !self.block.watch.is_watched(self.fences::<QUICK>()) {
-            self.bell.announce(self.member, solicited);
-        }
+    /// Where an address under the last key lies in the peer's own process.
+    pub(super) fn owners_address(&self, address: u64) -> u64 {
+        address.wrapping_add(self.route.bias)
     }
 
     /// Checks an access to the peer's memory, and returns the shift to our addresses if there is one.
@@ -237,14 +233,9 @@ impl Peer {
         action: Action,
         target: Sge,
     ) -> Result<Option<u64>, Stop> {
-        let key = target.key.0;
-        if !self.route.recent.is_for(&self.link.device.keys, key) {
-            slowly::<QUICK>()?;
-            self.find_route(key);
-        }
-        let route = &self.route;
-        if route.recent.grant.allows(action.needs(), target.address, target.length) {
-            return Ok(route.shift);
+        if self.grant::<QUICK>(target.key.0)?.allows(action.needs(), target.address, target.length)
+        {
+            return Ok(self.route.shift);
         }
         hint::cold_path();
         Err(Stop::Broke(action.violation()))
@@ -261,7 +252,7 @@ impl Peer {
             return;
         }
         let entry = self.link.device.keys.entry(key);
-        let grant = entry.lend(key, self.domain).unwrap_or_default();
+        let (grant, bias) = entry.lend(key, self.visitor).unwrap_or_default();
         let mappable = !self.link.is_local && grant.place != FOREIGN && grant.length > 0;
         // Memory that cannot be mapped after all is reached as foreign memory is.
         let window = mappable.then(|| self.link.window(KeyTable::slot(key), &grant).ok()).flatten();
@@ -270,7 +261,8 @@ impl Peer {
             .map(|window| (window.as_ptr().expose_provenance() as u64).wrapping_sub(grant.start));
         self.route = Route {
             recent: Recent { key, grant },
-            shift: mapped.or(self.link.is_local.then_some(0)),
+            shift: mapped.or(self.link.is_local.then_some(bias)),
+            bias,
             _window: window,
         };
     }
@@ -305,22 +297,6 @@ impl Peer {
             self.moved = offset + far.length;
         }
         Ok(())
-    }
-
-    /// Fails the peer's queue pair, as a responder does that has seen a request break its rules.
-    pub(super) fn reject(&mut self, violation: Violation) {
-        let Ok(_busy) = self.enter::<false>() else { return };
-        let failed =
-            self.block.change_door(|door| door.is_open().then(|| door.with_state(QpState::ERR)));
-        if let Some(status) = violation.at_receive() {
-            self.block
-                .cell(self.next)
-                .publish(self.next, Arrival { length: 0, imm: 0, kind: failed_kind(status) });
-        }
-        // We are its only sender, so nobody is at work and its receives may be flushed at once.
-        self.block.change_door(|door| failed.map(|_| door.with(Door::FLUSH)));
-        Fences::heavy();
-        self.bell.announce(self.member, true);
     }
 }
 

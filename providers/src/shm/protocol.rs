@@ -116,6 +116,35 @@ impl Drop for Busy<'_> {
     }
 }
 
+/// Like a [`Mark`] in two plain stores, for a closer that can wait until it sees the worker outside.
+#[derive(Default)]
+pub(super) struct Presence(AtomicU32);
+
+/// Ends the presence when dropped.
+pub(super) struct Present<'a>(&'a Presence);
+
+impl Presence {
+    /// Read the door after this.
+    #[inline(always)]
+    pub(super) fn enter(&self, fences: Fences) -> Present<'_> {
+        self.0.store(1, Ordering::Relaxed);
+        fences.light();
+        Present(self)
+    }
+
+    /// Ask it after changing the door and a heavy fence.
+    pub(super) fn is_outside(&self) -> bool {
+        self.0.load(Ordering::Acquire) == 0
+    }
+}
+
+impl Drop for Present<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.0.store(0, Ordering::Release);
+    }
+}
+
 /// Whether the poller looks at a queue on every poll, so that its producer need not tell it.
 #[derive(Default)]
 pub(super) struct Watch(AtomicU32);

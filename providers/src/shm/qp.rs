@@ -1,17 +1,18 @@
 //! A queue pair's life: its states, and shutting its sender out.
+#![allow(unsafe_code)]
 
 use super::arena;
 use super::cq::{Cq, Member, Seat, Side};
 use super::fences::Fences;
 use super::host::Host;
-use super::layout::{Door, QpBlock, Shape, invitation};
+use super::layout::{Door, QpBlock, Shape};
 use super::link::Link;
 use super::lock;
-use super::peer::Peer;
+use super::pool::Pool;
 use super::recv::RecvSide;
-use super::send::SendSide;
-use crate::contract::{self, Access, Error, ErrorKind, QpAttributes, QpState, QueueLimits, Result};
-use crate::soft::{self, KeyTable, Ticket};
+use super::send_side::SendSide;
+use crate::contract::{Error, ErrorKind, QpState, QpType, QueueLimits, Result};
+use crate::soft::{KeyTable, Visitor};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -24,7 +25,22 @@ pub(super) const SENDER_TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const LONGEST_TICK: Duration = Duration::from_millis(16);
 
+/// What a new queue pair is to be.
+pub(super) struct Blueprint<'a> {
+    pub(super) qp_type: QpType,
+    pub(super) token: u64,
+    pub(super) domain: u32,
+    /// For sends and for receives.
+    pub(super) cqs: [&'a Arc<Cq>; 2],
+    pub(super) srq: Option<&'a Arc<Pool>>,
+    pub(super) limits: QueueLimits,
+}
+
 pub(super) struct Qp {
+    pub(super) qp_type: QpType,
+    pub(super) token: u64,
+    /// The epoch of the last failure whose events have been raised.
+    pub(super) reported_epoch: AtomicU32,
     pub(super) block: QpBlock,
     pub(super) number: u32,
     pub(super) domain: u32,
@@ -48,23 +64,35 @@ impl Qp {
     pub(super) fn new(
         host: &Arc<Host>,
         number: u32,
-        domain: u32,
-        [send_cq, recv_cq]: [&Arc<Cq>; 2],
-        limits: QueueLimits,
+        blueprint: Blueprint<'_>,
     ) -> io::Result<Arc<Self>> {
-        let shape =
+        let Blueprint { qp_type, token, domain, cqs: [send_cq, recv_cq], srq, limits } = blueprint;
+        let own =
             Shape { slots: limits.recv_depth.next_power_of_two(), pieces: limits.recv_pieces };
+        let pool = match srq {
+            None if qp_type == QpType::UD => {
+                Some(Arc::new(Pool::new(own, limits.recv_depth, domain, None)?))
+            }
+            srq => srq.cloned(),
+        };
+        let (shape, recv_side) = match pool {
+            Some(_) => (Shape { slots: 1, pieces: 1 }, Side::Pooled),
+            None => (own, Side::Recv),
+        };
         let part = arena::allocate(shape.bytes())?;
         let block = QpBlock::new(part.mapping, shape).ok_or(io::ErrorKind::InvalidInput)?;
         block.change_door(|_| Some(Door::reset(0)));
         let seat = |cq: &Arc<Cq>| Seat { cq: cq.clone(), number: cq.reserve() };
         let qp = Arc::new_cyclic(|this| Self {
+            qp_type,
+            token,
+            reported_epoch: AtomicU32::new(u32::MAX),
             block,
             number,
             domain,
             fences: host.fences,
             send: SendSide::new(limits, seat(send_cq)),
-            recv: RecvSide::new(shape.slots, seat(recv_cq)),
+            recv: RecvSide::new(shape.slots, pool, seat(recv_cq)),
             host: host.clone(),
             block_offset: part.offset,
             link: Mutex::default(),
@@ -73,7 +101,7 @@ impl Qp {
             stuck_visit: AtomicU32::new(0),
             this: this.clone(),
         });
-        for (seat, side) in [(&qp.send.seat, Side::Send), (&qp.recv.seat, Side::Recv)] {
+        for (seat, side) in [(&qp.send.seat, Side::Send), (&qp.recv.seat, recv_side)] {
             seat.cq.seat(seat.number, Member { qp: qp.clone(), side });
         }
         Ok(qp)
@@ -84,11 +112,22 @@ impl Qp {
         &self.host.device.keys
     }
 
+    pub(super) fn visitor(&self) -> Visitor {
+        let recv_domain = self.recv.pool().map_or(self.domain, |pool| pool.domain);
+        Visitor { qp_number: self.number, domain: self.domain, recv_domain }
+    }
+
     /// Moves to ERR. Receives are flushed as soon as the sender is known to be out.
     pub(super) fn fail(&self) {
         let failed =
             |door: Door| (door.state() != QpState::ERR).then(|| door.with_state(QpState::ERR));
-        if self.block.change_door(failed).is_some() && !self.start_flush() {
+        if self.block.change_door(failed).is_some() {
+            self.pursue_flush();
+        }
+    }
+
+    pub(super) fn pursue_flush(&self) {
+        if !self.start_flush() {
             self.ask_for_ticks();
         }
     }
@@ -96,11 +135,14 @@ impl Qp {
     /// Lets the poller flush the receives of a failed queue pair. It returns `false` if it cannot yet.
     fn start_flush(&self) -> bool {
         let door = self.block.door();
-        if door.state() != QpState::ERR || door.has(Door::FLUSH) {
+        if door.state() != QpState::ERR {
+            return true;
+        } else if door.has(Door::FLUSH) {
+            self.report_failure(door);
             return true;
         }
         Fences::heavy();
-        if !self.await_sender(Instant::now()) {
+        if !self.await_quiet(Instant::now()) {
             return false;
         }
         self.block.change_door(|now| {
@@ -112,6 +154,7 @@ impl Qp {
         if self.recv.has_outstanding() {
             self.recv.seat.announce(true);
         }
+        self.report_failure(door.with(Door::FLUSH));
         true
     }
 
@@ -120,25 +163,26 @@ impl Qp {
     pub(super) fn await_sender(&self, deadline: Instant) -> bool {
         let mark = self.block.mark(self.block.door().epoch());
         let (has_left, visit) = (mark.departure(), mark.visit());
-        for tries in 0.. {
-            if has_left() || lock(&self.link).as_ref().is_some_and(|link| link.is_dead()) {
-                break;
-            } else if Instant::now() >= deadline
-                || visit == self.stuck_visit.load(Ordering::Relaxed)
-            {
-                if tries > 0 {
-                    self.stuck_visit.store(visit, Ordering::Relaxed);
-                }
+        let is_out = || has_left() || lock(&self.link).as_ref().is_some_and(|link| link.is_dead());
+        if !is_out() {
+            if Instant::now() >= deadline || visit == self.stuck_visit.load(Ordering::Relaxed) {
                 return false;
-            } else if tries < 100 {
-                thread::yield_now();
-            } else {
-                thread::sleep(Duration::from_micros(200));
+            } else if !wait_until(deadline, is_out) {
+                self.stuck_visit.store(visit, Ordering::Relaxed);
+                return false;
             }
         }
-
         drop(lock(&self.host.serving));
         true
+    }
+
+    /// Like [`Self::await_sender`] behind a door that is shut, and then no sender holds a receive either.
+    pub(super) fn await_quiet(&self, deadline: Instant) -> bool {
+        let is_settled = || {
+            let door = self.block.door();
+            !door.is_open() && self.settle_claims(door)
+        };
+        self.await_sender(deadline) && wait_until(deadline, is_settled)
     }
 
     pub(super) fn ask_for_ticks(&self) {
@@ -152,29 +196,49 @@ impl Qp {
     pub(super) fn tick(&self) -> Option<Duration> {
         // A stream that stalls again and again then wakes the agent once a tick, not once a stall.
         let restless = self.restless.swap(false, Ordering::Relaxed).then_some(Duration::ZERO);
-        let waited =
-            self.tick_backlog().or((!self.start_flush()).then_some(Duration::MAX)).or(restless);
+        let awaits_sender = if self.block.door().has(Door::CLOSING) {
+            self.host.release_stuck();
+            self.host.is_stuck(self)
+        } else {
+            !self.start_flush()
+        };
+        let waited = self.tick_backlog().or(awaits_sender.then_some(Duration::MAX)).or(restless);
         waited.map(|waited| (waited / 4).clamp(SHORTEST_TICK, LONGEST_TICK))
     }
 
-    /// Shuts the sender out for good. On failure it may still write to memory that it was let at.
-    fn close(&self, verb: &'static str) -> Result<()> {
+    /// Shuts the senders out for good. On failure one may still write to memory that it was let at.
+    pub(super) fn close(&self, verb: &'static str) -> Result<()> {
         self.block.change_door(|door| Some(door.with(Door::CLOSING)));
         self.block.invitation.store(0, Ordering::Release);
-        lock(&self.send.backlog).discard();
+        self.recv.own_pool().inspect(|pool| pool.book().set_withdrawn(true));
+        let mut backlog = lock(&self.send.backlog);
+        backlog.discard();
         self.send.stalled.store(false, Ordering::Relaxed);
+        self.send.lane.open_under(Door::NEVER);
         Fences::heavy();
-        if self.await_sender(Instant::now() + SENDER_TIMEOUT) {
+        // Without `membarrier` the poster's presence proves nothing, and the next post drops the peer.
+        if self.fences.asymmetric {
+            self.send.lane.await_poster();
+            // SAFETY: the poster is outside its closed lane, and we hold the lock.
+            unsafe { *self.send.peer.get() = None };
+        }
+        drop(backlog);
+        if self.await_quiet(Instant::now() + SENDER_TIMEOUT) {
             Ok(())
         } else {
             Err(stuck_sender(verb))
         }
     }
 
-    fn reset(&self) -> Result<()> {
-        self.close("modify_qp").inspect_err(|_| {
-            self.fail();
-            self.block.change_door(|door| Some(Door(door.0 & !Door::CLOSING)));
+    pub(super) fn reset(&self) -> Result<()> {
+        let closed = self.close("modify_qp");
+        self.raise_alert();
+        let reopen_pool = || self.recv.own_pool().inspect(|pool| pool.book().set_withdrawn(false));
+        closed.inspect_err(|_| {
+            reopen_pool();
+            self.block
+                .change_door(|door| Some(Door(door.with_state(QpState::ERR).0 & !Door::CLOSING)));
+            self.pursue_flush();
         })?;
         self.block.mailbox.answer(false);
         self.send.seat.cq.drain(self.send.seat.number, false, || {
@@ -185,6 +249,8 @@ impl Qp {
             let epoch = self.block.door().epoch().wrapping_add(1);
             self.block.mark(epoch).clear();
             self.stuck_visit.store(0, Ordering::Relaxed);
+            self.reported_epoch.store(u32::MAX, Ordering::Relaxed);
+            reopen_pool();
             self.block.change_door(|_| Some(Door::reset(epoch)));
         });
         lock(&self.link).take();
@@ -192,119 +258,25 @@ impl Qp {
     }
 }
 
+/// Returns `false` if the deadline comes first. It asks at least once.
+fn wait_until(deadline: Instant, is_done: impl Fn() -> bool) -> bool {
+    let mut tries = 0u64;
+    while !is_done() {
+        if Instant::now() >= deadline {
+            return false;
+        } else if tries < 100 {
+            thread::yield_now();
+        } else {
+            thread::sleep(Duration::from_micros(200));
+        }
+        tries += 1;
+    }
+    true
+}
+
 pub(super) fn stuck_sender(verb: &'static str) -> Error {
     let message = format_args!(
         "a peer has been in the middle of a copy for {SENDER_TIMEOUT:?}, so its process is probably stopped; continue or end it"
     );
     Error::new(ErrorKind::TimedOut, verb, message)
-}
-
-/// The control end of a queue pair.
-pub(super) struct QueuePair {
-    qp: Arc<Qp>,
-    /// The peer, between RTR and RTS.
-    found: Mutex<Option<Peer>>,
-    destroyed: bool,
-    _ticket: Ticket,
-}
-
-impl QueuePair {
-    pub(super) fn new(qp: Arc<Qp>, ticket: Ticket) -> Self {
-        Self { qp, found: Mutex::default(), destroyed: false, _ticket: ticket }
-    }
-
-    /// Finds the peer and lets it in. A peer that does not exist is silent, as on a wire.
-    fn connect(&self, change: &QpAttributes) -> Result<()> {
-        let (Some(path), Some(sender), Some(psn)) =
-            (change.path, change.dest_qp_number, change.recv_psn)
-        else {
-            return Ok(());
-        };
-        let peer = self.qp.host.find_peer(&path, sender)?;
-        if let Some(peer) = &peer {
-            *lock(&self.qp.link) = Some(peer.link.clone());
-            self.qp
-                .block
-                .invitation
-                .store(invitation(self.qp.block.door().epoch(), sender, psn), Ordering::Release);
-        }
-        *lock(&self.found) = peer;
-        Ok(())
-    }
-
-    fn remove(&mut self) -> Result<()> {
-        let qp = &self.qp;
-        qp.host.check_process("destroy_qp")?;
-        if std::mem::replace(&mut self.destroyed, true) {
-            return Ok(());
-        }
-        let closed = qp.close("destroy_qp");
-        for seat in [&qp.send.seat, &qp.recv.seat] {
-            seat.cq.drain(seat.number, true, || {});
-        }
-        qp.host.forget_qp(qp, closed.is_err());
-        closed
-    }
-}
-
-impl contract::QueuePair for QueuePair {
-    fn modify(&self, change: &QpAttributes) -> Result<()> {
-        let qp = &*self.qp;
-        qp.host.check_process("modify_qp")?;
-        let from = qp.block.door().state();
-        let to = change.state.unwrap_or(from);
-        // The layer above may not know of a failure, and so pass on attributes that ERR does not take.
-        let is_bare = *change == QpAttributes { state: change.state, ..QpAttributes::default() };
-        match to {
-            QpState::RESET => qp.reset().map(|()| drop(lock(&self.found).take()))?,
-            QpState::ERR if is_bare => qp.fail(),
-            _ if from == QpState::ERR => {
-                return Err(Error::new(
-                    ErrorKind::InvalidState,
-                    "modify_qp",
-                    "the queue pair has failed",
-                ));
-            }
-            QpState::RTR => self.connect(change)?,
-            _ => {}
-        }
-        let mut backlog = lock(&qp.send.backlog);
-        soft::merge(&mut backlog.attributes, change);
-        if let Some(psn) = change.send_psn {
-            let mut peer = lock(&self.found).take();
-            peer.iter_mut().for_each(|peer| peer.introduction = (qp.number, psn));
-            backlog.next_peer = Some(peer);
-        }
-        let attributes = &backlog.attributes;
-        let mut rights = attributes.access.unwrap_or_default();
-        if attributes.responder_depth == Some(0) {
-            rights -= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
-        }
-        qp.block
-            .rnr_timer
-            .store(attributes.rnr_timer.map_or(0, |timer| timer.code().into()), Ordering::Relaxed);
-        qp.block.change_door(|door| {
-            (door.state() != QpState::ERR).then(|| door.with_state(to).with_rights(rights.bits()))
-        });
-        qp.run_backlog(&mut backlog);
-        Ok(())
-    }
-
-    fn query(&self) -> Result<QpAttributes> {
-        self.qp.host.check_process("query_qp")?;
-        Ok(QpAttributes {
-            state: Some(self.qp.block.door().state()),
-            ..lock(&self.qp.send.backlog).attributes.clone()
-        })
-    }
-
-    fn destroy(mut self: Box<Self>) -> Result<()> {
-        self.remove()
-    }
-}
-
-impl Drop for QueuePair {
-    fn drop(&mut self) {
-        let _ = self.remove();
-    }
 }

@@ -3,17 +3,38 @@
 
 use super::copy::{at, copy};
 use super::cq::Seat;
+use super::intake::Intake;
 use super::layout::{Apart, CELL_BYTES, Door, failed_kind, kind, status_of};
+use super::pool::Pool;
 use super::protocol::Arrival;
 use super::qp::Qp;
 use crate::completions::Outlet;
-use crate::contract::{LocalKey, Opcode, QpState, RecvRing, Sge, Status, WorkCompletion};
+use crate::contract::{
+    LocalKey, Opcode, QpState, RecvRing, RemoteKey, Sge, Status, WorkCompletion,
+};
 use crate::soft::{Recent, Rights, Use};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-const FLUSHED: Arrival = Arrival { length: 0, imm: 0, kind: failed_kind(Status::FLUSHED) };
+pub(super) const FLUSHED: Arrival =
+    Arrival { length: 0, imm: 0, kind: failed_kind(Status::FLUSHED) };
 const _: () = assert!(Opcode::RECV.0 | kind::WRITE as u8 == Opcode::RECV_WRITE_IMM.0);
+
+#[inline(always)]
+pub(super) fn completion(id: u64, arrival: Arrival, qp_number: u32) -> WorkCompletion {
+    WorkCompletion {
+        id,
+        status: status_of(arrival.kind),
+        opcode: Opcode(Opcode::RECV.0 | (arrival.kind & kind::WRITE) as u8),
+        byte_len: arrival.length,
+        imm: arrival.imm,
+        has_imm: arrival.kind & kind::IMM != 0,
+        invalidated: (arrival.kind & kind::INVALIDATED != 0)
+            .then_some(RemoteKey(arrival.imm.to_be())),
+        qp_number,
+        ..WorkCompletion::default()
+    }
+}
 
 /// What the poller needs of a receive. It is private, so no peer can change an id or an address.
 #[derive(Default)]
@@ -30,16 +51,35 @@ pub(super) struct RecvSide {
     /// Written by whoever holds the completion queue's roster.
     retired: Apart<AtomicU32>,
     pub(super) seat: Seat,
+    /// Takes the place of all the rest, if the receives come from a pool.
+    pub(super) intake: Option<Intake>,
 }
 
 impl RecvSide {
-    pub(super) fn new(slots: u32, seat: Seat) -> Self {
+    pub(super) fn new(slots: u32, pool: Option<Arc<Pool>>, seat: Seat) -> Self {
         let receives = (0..slots).map(|_| Posted::default()).collect();
-        Self { receives, submitted: Apart::default(), retired: Apart::default(), seat }
+        Self {
+            receives,
+            submitted: Apart::default(),
+            retired: Apart::default(),
+            seat,
+            intake: pool.map(Intake::new),
+        }
     }
 
+    pub(super) fn pool(&self) -> Option<&Arc<Pool>> {
+        self.intake.as_ref().map(|intake| &intake.pool)
+    }
+
+    /// The pool, unless it is a shared receive queue.
+    pub(super) fn own_pool(&self) -> Option<&Arc<Pool>> {
+        self.pool().filter(|pool| pool.token.is_none())
+    }
+
+    /// Whether a flush would find any receive.
     pub(super) fn has_outstanding(&self) -> bool {
         self.submitted.load(Ordering::Acquire) != self.retired.load(Ordering::Acquire)
+            || self.own_pool().is_some_and(|pool| pool.book().outstanding() > 0)
     }
 
     /// Forgets every receive, and returns the index of the next. The poller is shut out.
@@ -55,6 +95,7 @@ impl Qp {
     pub(super) fn has_arrival(&self) -> bool {
         let next = self.recv.retired.load(Ordering::Acquire);
         self.block.cell(next).arrival(next).is_some()
+            || self.collect().is_some_and(|(_book, inbox)| !inbox.is_empty())
     }
 
     /// Moves completions to `out` while it has room.
@@ -90,16 +131,7 @@ impl Qp {
                     // length is within both that and a cell.
                     unsafe { copy(cell.payload.as_ptr().cast(), to, length as usize) };
                 }
-                Some(WorkCompletion {
-                    id: receive.id.load(Ordering::Relaxed),
-                    status: status_of(arrival.kind),
-                    opcode: Opcode(Opcode::RECV.0 | (arrival.kind & kind::WRITE) as u8),
-                    byte_len: arrival.length,
-                    imm: arrival.imm,
-                    has_imm: arrival.kind & kind::IMM != 0,
-                    qp_number,
-                    ..WorkCompletion::default()
-                })
+                Some(completion(receive.id.load(Ordering::Relaxed), arrival, qp_number))
             },
         );
         if index != first {

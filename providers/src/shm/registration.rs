@@ -1,21 +1,25 @@
 #![allow(unsafe_code)]
 
-use super::fences::Fences;
+use super::context::ProtectionDomain;
+use super::copy::at;
 use super::host::Host;
-use super::layout::{Door, FOREIGN};
-use super::qp::{SENDER_TIMEOUT, stuck_sender};
+use super::layout::FOREIGN;
+use super::qp::stuck_sender;
 use super::{arena, lock};
-use crate::contract::{self, Access, Error, ErrorKind, LocalKey, RemoteKey, Result};
+use crate::contract::{self, Access, Error, ErrorKind, LocalKey, RemoteKey, Result, downcast};
 use crate::soft::{Object, Ticket, Use};
 use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
 use std::sync::Arc;
-use std::time::Instant;
 
 pub(super) struct Registration {
     host: Arc<Host>,
     domain: u32,
+    /// Its address and its length.
+    range: (u64, u64),
     keys: (LocalKey, RemoteKey),
+    /// A peer never left it when its rights changed, so its memory is never known to be free.
+    is_stuck: bool,
     /// `None` once the registration has ended.
     ticket: Option<Ticket>,
 }
@@ -30,40 +34,67 @@ impl Registration {
     ) -> Result<Self> {
         host.check_process("reg_mr")?;
         let ticket = host.quota.take("reg_mr", Object::Registration)?;
-        fault_in(start, length, access)?;
+        check_access("reg_mr", access)?;
+        fault_in("reg_mr", start, length, access)?;
         let place = arena::locate(start.addr(), length).unwrap_or(FOREIGN);
         let range = (start.expose_provenance() as u64, length as u64);
-        let keys = lock(&host.keys).issue(&host.device.keys, domain, access, range, place);
-        Ok(Self { host: host.clone(), domain, keys, ticket: Some(ticket) })
+        let keys = lock(&host.keys).0.issue(&host.device.keys, domain, access, range, place);
+        Ok(Self { host: host.clone(), domain, range, keys, is_stuck: false, ticket: Some(ticket) })
     }
 
     fn end(&mut self) -> Result<()> {
         let host = &self.host;
         host.check_process("dereg_mr")?;
         let Some(_ticket) = self.ticket.take() else { return Ok(()) };
-        let entry = host.device.keys.entry(self.keys.0.0);
-        entry.revoke();
-        let (lent, received) = (entry.was_used(Use::Peer), entry.was_used(Use::Receive));
-        lock(&host.keys).recycle(self.keys.0);
-        if !lent && !received {
-            return Ok(());
-        }
-        let qps = host.qps(|qp| qp.domain == self.domain);
-        for qp in qps.iter().filter(|qp| received && qp.recv.has_outstanding()) {
-            qp.block.change_door(|door| Some(door.with(Door::STRICT)));
-        }
-        Fences::heavy();
-        let deadline = Instant::now() + SENDER_TIMEOUT;
-        if qps.iter().all(|qp| qp.await_sender(deadline)) {
-            Ok(())
-        } else {
+        let (key, table) = (self.keys.0, &host.device.keys);
+        let (uses, has_window) = {
+            let (keys, windows) = &mut *lock(&host.keys);
+            table.entry(key.0).revoke();
+            keys.recycle(key.0);
+            (self.uses(), windows.is_any_bound_to(table, key))
+        };
+        self.await_users("dereg_mr", self.domain, uses)?;
+        if self.is_stuck {
             Err(stuck_sender("dereg_mr"))
+        } else if has_window {
+            Err(window_is_bound("dereg_mr"))
+        } else {
+            Ok(())
         }
+    }
+
+    /// Whether a peer has used it, and whether a receive has.
+    fn uses(&self) -> [bool; 2] {
+        let entry = self.host.device.keys.entry(self.keys.0.0);
+        [Use::Peer, Use::Receive].map(|by| entry.was_used(by))
+    }
+
+    fn await_users(
+        &self,
+        verb: &'static str,
+        domain: u32,
+        [lent, received]: [bool; 2],
+    ) -> Result<()> {
+        let is_unused = !lent && !received || self.host.await_senders(domain, received);
+        if is_unused { Ok(()) } else { Err(stuck_sender(verb)) }
     }
 }
 
+fn window_is_bound(verb: &'static str) -> Error {
+    let explanation = "a memory window is bound to the registration; invalidate or drop it first";
+    Error::os(verb, Errno::BUSY).explain(ErrorKind::InvalidState, explanation)
+}
+
+fn check_access(verb: &'static str, access: Access) -> Result<()> {
+    if access.contains(Access::FLUSH_PERSISTENT) {
+        let message = "access has FLUSH_PERSISTENT, but the device knows no persistent memory";
+        return Err(Error::new(ErrorKind::InvalidArgument, verb, message));
+    }
+    Ok(())
+}
+
 /// Does what pinning would: finds memory that is missing or read-only now, not in a later copy.
-fn fault_in(start: *mut u8, length: usize, access: Access) -> Result<()> {
+fn fault_in(verb: &'static str, start: *mut u8, length: usize, access: Access) -> Result<()> {
     let advice = if access.contains(Access::LOCAL_WRITE) {
         Advice::LinuxPopulateWrite
     } else {
@@ -78,7 +109,7 @@ fn fault_in(start: *mut u8, length: usize, access: Access) -> Result<()> {
     match populate(length.saturating_add(skipped)) {
         // Before Linux 5.14 the advice is unknown, even for no bytes.
         Err(Errno::INVAL) if populate(0).is_err() => Ok(()),
-        Err(_) => Err(Error::os("reg_mr", Errno::FAULT).explain(
+        Err(_) => Err(Error::os(verb, Errno::FAULT).explain(
             ErrorKind::InvalidArgument,
             format_args!("the {length} bytes at {start:p} are partly unmapped, or read-only though access has LOCAL_WRITE"),
         )),
@@ -97,6 +128,27 @@ impl contract::Registration for Registration {
 
     fn deregister(mut self: Box<Self>) -> Result<()> {
         self.end()
+    }
+
+    unsafe fn reregister(
+        &mut self,
+        pd: &dyn contract::ProtectionDomain,
+        access: Access,
+    ) -> Result<()> {
+        const VERB: &str = "rereg_mr";
+        self.host.check_process(VERB)?;
+        let domain = downcast::<ProtectionDomain>(VERB, pd)?.id;
+        check_access(VERB, access)?;
+        fault_in(VERB, at(self.range.0), self.range.1 as usize, access)?;
+        {
+            let ((keys, windows), table) = (&mut *lock(&self.host.keys), &self.host.device.keys);
+            if windows.is_any_bound_to(table, self.keys.0) {
+                return Err(window_is_bound(VERB));
+            }
+            keys.reissue(table, self.keys.0, domain, access);
+        }
+        let last = std::mem::replace(&mut self.domain, domain);
+        self.await_users(VERB, last, self.uses()).inspect_err(|_| self.is_stuck = true)
     }
 }
 

@@ -6,8 +6,11 @@ use super::layout::{CELL_BYTES, Piece, kind};
 use super::peer::{Peer, Stop, slowly};
 use super::protocol::Arrival;
 use super::qp::Qp;
-use crate::contract::{LocalKey, RemoteAddress, SendFlags, SendOperation, Sge};
+use crate::contract::{
+    FlushExtent, LocalKey, Placement, RemoteAddress, RemoteKey, SendFlags, SendOperation, Sge,
+};
 use crate::soft::{Limits, Recent, Rights, Stretch, Violation, Work, stretches};
+use std::sync::atomic::{Ordering, fence};
 
 /// Checks that the request's own keys cover its pieces.
 #[inline(always)]
@@ -18,8 +21,10 @@ pub(super) fn check_local<const QUICK: bool>(
     pieces: &[Sge],
 ) -> Result<(), Stop> {
     let needed = match work.header.operation {
-        SendOperation::Send { .. } | SendOperation::Write { .. } => Rights::LOCAL_READ,
-        _ => Rights::LOCAL_WRITE,
+        SendOperation::Read { .. }
+        | SendOperation::FetchAdd { .. }
+        | SendOperation::CompareSwap { .. } => Rights::LOCAL_WRITE,
+        _ => Rights::LOCAL_READ,
     };
     for piece in pieces.iter().filter(|_| !work.has(SendFlags::INLINE)) {
         if !recent.covers(qp.keys(), needed, *piece) {
@@ -55,18 +60,26 @@ impl Peer {
         unsafe {
             match work.header.operation {
                 SendOperation::Send { imm } => {
-                    self.await_receive::<QUICK>()?;
-                    let kind = self.deliver::<QUICK>(length, pieces)?;
-                    self.arrive::<QUICK>(arrival(kind, imm), solicited);
+                    if self.await_receive::<QUICK>()? {
+                        let kind = self.deliver_pooled(length, pieces)?;
+                        self.hand_in(arrival(kind, imm), solicited);
+                    } else {
+                        let kind = self.deliver::<QUICK, false>(length, pieces)?;
+                        self.arrive::<QUICK>(arrival(kind, imm), solicited);
+                    }
                 }
                 SendOperation::Write { to, imm: None } => {
                     self.access::<QUICK>(Action::Write, to, length, pieces)?
                 }
                 SendOperation::Write { to, imm } => {
                     self.check_operation(Action::Write)?;
-                    self.await_receive::<QUICK>()?;
+                    let is_pooled = self.await_receive::<QUICK>()?;
                     self.access::<QUICK>(Action::Write, to, length, pieces)?;
-                    self.arrive::<QUICK>(arrival(kind::WRITE, imm), solicited);
+                    if is_pooled {
+                        self.hand_in(arrival(kind::WRITE, imm), solicited);
+                    } else {
+                        self.arrive::<QUICK>(arrival(kind::WRITE, imm), solicited);
+                    }
                 }
                 SendOperation::Read { from } => {
                     self.access::<QUICK>(Action::Read, from, length, pieces)?
@@ -80,13 +93,82 @@ impl Peer {
                     length,
                     pieces,
                 )?,
-                _ => unreachable!("the device does not announce it"),
+                SendOperation::SendInvalidate { key } => {
+                    self.send_and_invalidate(key, length, pieces, solicited)?
+                }
+                SendOperation::Flush { at, extent, placement } => {
+                    self.flush(at, extent, placement)?
+                }
+                SendOperation::AtomicWrite { word, value } => self.store(word, value)?,
+                // These need no connection, and the backlog carries them out.
+                SendOperation::SendTo { .. }
+                | SendOperation::Invalidate { .. }
+                | SendOperation::Bind(_) => return Err(Stop::Detour),
             }
         }
         if !QUICK {
             self.moved = 0;
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn send_and_invalidate(
+        &mut self,
+        key: RemoteKey,
+        length: u32,
+        pieces: &[Sge],
+        solicited: bool,
+    ) -> Result<(), Stop> {
+        let serial = self.link.device.keys.entry(key.0).invalidable(key.0, self.visitor);
+        let serial = serial.ok_or(Stop::Broke(Violation::RemoteKey))?;
+        let is_pooled = self.await_receive::<false>()?;
+        // SAFETY: the caller's contract is passed on.
+        let kind = unsafe {
+            if is_pooled {
+                self.deliver_pooled(length, pieces)
+            } else {
+                self.deliver::<false, false>(length, pieces)
+            }
+        }?;
+        self.link.device.keys.entry(key.0).invalidate(serial);
+        let arrival = Arrival { length, imm: u32::from_be(key.0), kind: kind | kind::INVALIDATED };
+        if is_pooled {
+            self.hand_in(arrival, solicited);
+        } else {
+            self.arrive::<false>(arrival, solicited);
+        }
+        Ok(())
+    }
+
+    /// Earlier writes have been made already, so a fence takes them to every processor.
+    #[inline(never)]
+    fn flush(
+        &mut self,
+        at: RemoteAddress,
+        extent: FlushExtent,
+        placement: Placement,
+    ) -> Result<(), Stop> {
+        let length = match extent {
+            FlushExtent::Bytes(length) => length,
+            FlushExtent::Registration => 0,
+        };
+        if !self.grant::<false>(at.key.0)?.allows(Rights::to_flush(placement), at.address, length) {
+            return Err(Stop::Broke(Violation::RemoteKey));
+        }
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn store(&mut self, word: RemoteAddress, value: u64) -> Result<(), Stop> {
+        self.grant::<false>(word.key.0)?;
+        if !self.owners_address(word.address).is_multiple_of(8) {
+            return Err(Stop::Broke(Violation::OperationForbidden));
+        }
+        let source = Sge::new((&raw const value).cast(), 8, LocalKey::default());
+        // SAFETY: the caller has set the mark, the word is aligned, and a store only reads its source.
+        unsafe { self.access::<false>(Action::Store, word, 8, &[source]) }
     }
 
     #[inline(always)]
@@ -132,19 +214,25 @@ impl Peer {
         }
     }
 
+    #[inline(never)]
+    unsafe fn deliver_pooled(&mut self, length: u32, pieces: &[Sge]) -> Result<u32, Stop> {
+        // SAFETY: the caller's contract is passed on.
+        unsafe { self.deliver::<false, true>(length, pieces) }
+    }
+
     /// Puts a message in the next receive or in its cell, and returns the cell's kind.
     #[inline(always)]
-    unsafe fn deliver<const QUICK: bool>(
+    unsafe fn deliver<const QUICK: bool, const POOLED: bool>(
         &mut self,
         length: u32,
         pieces: &[Sge],
     ) -> Result<u32, Stop> {
         if length > self.shortest {
-            let first = self.block.descriptor(self.next)[0].get();
+            let first = self.receive::<POOLED>().0[0].get();
             if length > first.length {
                 slowly::<QUICK>()?;
                 // SAFETY: the caller's contract is passed on.
-                return unsafe { self.scatter(length, pieces) }.map(|()| 0);
+                return unsafe { self.scatter::<POOLED>(length, pieces) }.map(|()| 0);
             }
             let far = Sge { length, ..first };
             if length > CELL_BYTES {
@@ -158,7 +246,7 @@ impl Peer {
                 Sge { length: first.length.min(CELL_BYTES), ..first },
             )?;
         }
-        let mut end = self.block.cell(self.next).payload.as_ptr().cast::<u8>().cast_mut();
+        let mut end = self.receive::<POOLED>().1.payload.as_ptr().cast::<u8>().cast_mut();
         for piece in pieces {
             // SAFETY: the pieces add up to `length`, which fits the cell, and the cell is ours.
             unsafe { copy(at(piece.address), end, piece.length as usize) };
@@ -169,14 +257,14 @@ impl Peer {
 
     /// Lays a message over all the pieces of the next receive.
     #[inline(never)]
-    unsafe fn scatter(&mut self, length: u32, pieces: &[Sge]) -> Result<(), Stop> {
+    unsafe fn scatter<const POOLED: bool>(
+        &mut self,
+        length: u32,
+        pieces: &[Sge],
+    ) -> Result<(), Stop> {
         let (mut receive, mut count) = ([Sge::default(); Limits::HIGHEST.max_sge as usize], 0);
-        for piece in self
-            .block
-            .descriptor(self.next)
-            .iter()
-            .map(Piece::get)
-            .take_while(|piece| piece.length > 0)
+        for piece in
+            self.receive::<POOLED>().0.iter().map(Piece::get).take_while(|piece| piece.length > 0)
         {
             receive[count] = piece;
             count += 1;

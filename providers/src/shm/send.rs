@@ -1,155 +1,24 @@
-//! The posting end of a send queue, and the ring that takes its completions to the poller.
+//! The posting end of a send queue.
 #![allow(unsafe_code)]
 
-use super::backlog::Backlog;
 use super::copy::{at, copy};
-use super::cq::Seat;
 use super::fences::Fences;
-use super::layout::{Apart, Door};
+use super::layout::Door;
 use super::lock;
-use super::peer::Peer;
-use super::protocol::Watch;
 use super::qp::Qp;
 use super::requester::check_local;
-use crate::completions::Outlet;
+use super::send_side::SendSide;
 use crate::contract::{
-    LocalKey, Opcode, QpState, QueueLimits, RemoteAddress, RemoteKey, SendFlags, SendHeader,
-    SendOperation, SendRing, Sge, Status, WorkCompletion,
+    LocalKey, QpState, QueueLimits, RemoteAddress, RemoteKey, SendFlags, SendHeader, SendOperation,
+    SendRing, Sge, Status,
 };
-use crate::soft::{Faults, Recent, Work};
-use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-
-const OPCODE_SHIFT: u32 = 24;
-const STATUS_BITS: u32 = (1 << OPCODE_SHIFT) - 1;
-
-/// A send request's completion, on its way to the poller.
-#[derive(Default)]
-struct Done {
-    id: AtomicU64,
-    sequence: AtomicU64,
-    /// The opcode in the top byte, the status below it, and the length in the low half.
-    detail: AtomicU64,
-}
-
-#[inline(always)]
-fn entry(ring: &[Done], index: u32) -> &Done {
-    // SAFETY: the length is a power of two.
-    unsafe { ring.get_unchecked(index as usize & (ring.len() - 1)) }
-}
-
-/// What runs requests. It is the poster's while the backlog has nothing submitted, and otherwise
-/// belongs to whoever holds the backlog's lock.
-#[derive(Default)]
-pub(super) struct Requester {
-    pub(super) peer: Option<Peer>,
-    completed: u32,
-    announced: u32,
-    pub(super) recent: Recent,
-}
-
-pub(super) struct SendSide {
-    pub(super) requester: UnsafeCell<Requester>,
-    pub(super) backlog: Mutex<Backlog>,
-    /// The backlog has submitted work.
-    pub(super) stalled: AtomicBool,
-    /// Counts resets, each of which frees every slot.
-    pub(super) resets: AtomicU32,
-    pub(super) watch: Watch,
-    pub(super) seat: Seat,
-    done: Box<[Done]>,
-    published: Apart<AtomicU32>,
-    /// The completions that the poller has taken, and the sequence of the last.
-    taken: Apart<(AtomicU32, AtomicU64)>,
-}
-
-// SAFETY: the requester has one owner at a time, and everything else is `Sync`.
-unsafe impl Sync for SendSide {}
-
-impl SendSide {
-    pub(super) fn new(limits: QueueLimits, seat: Seat) -> Self {
-        // Twice the depth, as a post may race with a reset.
-        let slots = (2 * limits.send_depth).next_power_of_two();
-        Self {
-            requester: UnsafeCell::default(),
-            backlog: Mutex::new(Backlog::new(limits)),
-            stalled: AtomicBool::new(false),
-            resets: AtomicU32::new(0),
-            watch: Watch::default(),
-            seat,
-            done: (0..slots).map(|_| Done::default()).collect(),
-            published: Apart::default(),
-            taken: Apart::default(),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn complete(&self, requester: &mut Requester, work: &Work, status: Status) {
-        if status == Status::SUCCESS && !work.has(SendFlags::SIGNALED) {
-            return;
-        }
-        let index = requester.completed;
-        let done = entry(&self.done, index);
-        done.id.store(work.header.id, Ordering::Relaxed);
-        done.sequence.store(work.sequence, Ordering::Relaxed);
-        let kind = u32::from(work.opcode().0) << OPCODE_SHIFT | status.0 & STATUS_BITS;
-        done.detail.store(u64::from(kind) << 32 | u64::from(work.length), Ordering::Relaxed);
-        requester.completed = index.wrapping_add(1);
-    }
-
-    #[inline(always)]
-    pub(super) fn publish(&self, requester: &mut Requester, failed: bool) {
-        if requester.completed != requester.announced {
-            requester.announced = requester.completed;
-            self.published.store(requester.completed, Ordering::Release);
-            // With real fences it is never watched.
-            if !self.watch.is_watched(Fences::ASYMMETRIC) {
-                self.seat.announce(failed);
-            }
-        }
-    }
-
-    /// Moves completions to `out` while it has room.
-    ///
-    /// # Safety
-    ///
-    /// The caller holds the roster of the send queue's completion queue.
-    #[inline(always)]
-    pub(super) unsafe fn pull(&self, qp_number: u32, out: &mut impl Outlet) {
-        let (taken, retired) = &*self.taken;
-        let (mut index, end) =
-            (taken.load(Ordering::Relaxed), self.published.load(Ordering::Acquire));
-        if index == end || out.room() == 0 {
-            return;
-        }
-        let ring = &*self.done;
-        out.fill(|| {
-            let done = (index != end).then(|| entry(ring, index))?;
-            index = index.wrapping_add(1);
-            let detail = done.detail.load(Ordering::Relaxed);
-            Some(WorkCompletion {
-                id: done.id.load(Ordering::Relaxed),
-                status: Status((detail >> 32) as u32 & STATUS_BITS),
-                opcode: Opcode((detail >> (32 + OPCODE_SHIFT)) as u8),
-                byte_len: detail as u32,
-                qp_number,
-                ..WorkCompletion::default()
-            })
-        });
-        taken.store(index, Ordering::Relaxed);
-        retired.store(
-            entry(ring, index.wrapping_sub(1)).sequence.load(Ordering::Relaxed),
-            Ordering::Release,
-        );
-    }
-}
+use crate::soft::{Faults, Work};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 /// The posting end of a send queue. A request runs as it is staged, unless it has to wait.
 pub struct SendQueue {
     qp: Arc<Qp>,
-    /// While the queue pair's door is this, the backlog is empty and the requester is ours.
-    direct: Door,
     staged: u64,
     room: Room,
     scratch: Box<Scratch>,
@@ -185,7 +54,6 @@ impl SendQueue {
         };
         Self {
             qp,
-            direct: Door::NEVER,
             staged: 0,
             room: Room { full_at: 0, depth: limits.send_depth.into(), resets: 0 },
             scratch: Box::new(scratch),
@@ -211,13 +79,16 @@ impl SendQueue {
         pieces: &[Sge],
     ) -> bool {
         let qp = &*self.qp;
-        if qp.block.door() != self.direct {
+        // Without `membarrier` nobody relies on this, and so it needs no real fence.
+        let _present = qp.send.lane.presence.enter(Fences::ASYMMETRIC);
+        if qp.block.door() != qp.send.lane.door() {
             return false;
         }
         let work = Work { header, length, sequence: 0 };
-        // SAFETY: the requester is ours while `direct` holds.
-        let requester = unsafe { &mut *qp.send.requester.get() };
-        let Some(peer) = &mut requester.peer else { return false };
+        // SAFETY: the lane is open and we are present, so there is a peer and both are ours.
+        let (requester, peer) = unsafe {
+            (&mut *qp.send.requester.get(), (*qp.send.peer.get()).as_mut().unwrap_unchecked())
+        };
         let checked = check_local::<QUICK>(qp, &mut requester.recent, &work, pieces);
         // SAFETY: the contract of `stage`.
         if checked.is_err() || unsafe { peer.execute::<QUICK>(&work, pieces) }.is_err() {
@@ -231,8 +102,8 @@ impl SendQueue {
     /// Leaves a request to the backlog, which also finds out why it could not run.
     #[cold]
     unsafe fn hold(&mut self, work: Work, pieces: &[Sge]) {
-        self.direct = Door::NEVER;
         let mut backlog = lock(&self.qp.send.backlog);
+        self.qp.send.lane.open_under(Door::NEVER);
         // A request that races with a reset goes with it, and never to the next connection.
         let door = self.qp.block.door();
         if door.has(Door::CLOSING) || door.state() < QpState::RTS {
@@ -361,10 +232,10 @@ impl SendQueue {
     #[inline(always)]
     fn ring(&mut self) {
         let qp = &*self.qp;
-        if self.direct == Door::NEVER {
-            self.direct = qp.submit_backlog();
+        if qp.send.lane.door() == Door::NEVER {
+            qp.submit_backlog();
         } else {
-            // SAFETY: the requester is ours while `direct` holds.
+            // SAFETY: only we open the lane and submit to the backlog, so the requester is ours.
             qp.send.publish(unsafe { &mut *qp.send.requester.get() }, false);
         }
     }

@@ -5,48 +5,75 @@ use super::agent::Watchee;
 use super::copy::at;
 use super::host::Host;
 use super::layout::BOUNCE_BYTES;
-use super::link::Link;
+use super::listener::Role;
 use super::lock;
 use super::message::{self, DESCRIBE, Description, KNOCK, Request, VERSION};
 use super::qp::Qp;
+use crate::contract::QpType;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketFlags, accept_with};
+use rustix::process::Pid;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+
+/// A peer's line to us.
+pub(super) struct Client {
+    pub(super) socket: OwnedFd,
+    pid: Option<Pid>,
+    /// The member of a multicast group that it has called.
+    member: Option<u32>,
+    /// Its context, once it has said.
+    host: OnceLock<u64>,
+}
 
 impl Host {
     /// Takes every waiting connection of our own user's, and closes the others.
-    pub(super) fn accept_all(&self, listener: &OwnedFd) {
+    pub(super) fn accept_all(&self, listener: &OwnedFd, role: &Role) {
         while let Ok(socket) = accept_with(listener, SocketFlags::CLOEXEC) {
-            if message::owner(&socket).is_ok_and(|owner| owner.uid == self.address.user) {
-                let socket = Arc::new(socket);
-                // If it cannot be watched it is closed, and the peer finds no queue pair.
-                let _ = self.agent.watch(
-                    &socket,
-                    self.agent.new_token(),
-                    Watchee::Client(socket.clone()),
-                );
-            }
+            let owner = message::owner(&socket).ok().filter(|owner| owner.uid == self.address.user);
+            let Some(owner) = owner else { continue };
+            let member = match role {
+                Role::Numbers => None,
+                Role::Member(number) => Some(*number),
+                // Hanging up is the answer.
+                Role::Sender(has_changed) => {
+                    has_changed.store(true, Ordering::Release);
+                    continue;
+                }
+            };
+            let client = Arc::new(Client { socket, pid: owner.pid, member, host: OnceLock::new() });
+            // If it cannot be watched it is closed, and the peer finds no queue pair.
+            let _ = self.agent.watch(
+                &client.socket,
+                self.agent.new_token(),
+                Watchee::Client(client.clone()),
+            );
         }
     }
 
     /// Answers one request, and says whether to keep the connection.
-    pub(super) fn answer(&self, socket: &OwnedFd) -> bool {
+    pub(super) fn answer(&self, client: &Client) -> bool {
+        let socket = &client.socket;
         let request = match message::receive::<Request>(socket, RecvFlags::DONTWAIT) {
             Ok((request, _)) => request,
             Err(errno) => return errno == Errno::AGAIN,
         };
-        let qp = self.qp(request.qp_number).filter(|_| request.version == VERSION);
+        let number =
+            client.member.filter(|_| request.kind == DESCRIBE).unwrap_or(request.qp_number);
+        let qp = self.qp(number).filter(|_| request.version == VERSION);
         let sent = match (request.kind, qp) {
             (KNOCK, qp) => {
                 qp.inspect(|qp| self.serve_mailbox(qp));
+                self.attend_alerts();
                 message::send(socket, &request, &[])
             }
             (DESCRIBE, Some(qp)) => {
                 let channel = qp.recv.seat.cq.bell.channel.as_deref();
                 let files: Vec<_> =
                     [&self.arena.file].into_iter().chain(channel).map(AsFd::as_fd).collect();
-                message::send(socket, &self.describe(&qp), &files)
+                let caller = self.admit(client, request.host, &qp);
+                message::send(socket, &Description { caller, ..self.describe(&qp) }, &files)
             }
             _ => message::send(
                 socket,
@@ -58,9 +85,44 @@ impl Host {
         matches!(sent, Ok(()) | Err(Errno::AGAIN))
     }
 
+    /// Counts a client's line, and returns its name in the claims that it makes for `qp`.
+    fn admit(&self, client: &Client, host: u64, qp: &Qp) -> u32 {
+        let mut callers = lock(&self.callers);
+        let host = *client.host.get_or_init(|| {
+            callers.add_line(host);
+            host
+        });
+        let name = (qp.qp_type == QpType::UD).then(|| callers.name(&self.agent, host, client.pid));
+        name.flatten().unwrap_or(0)
+    }
+
+    /// A client's line has closed, perhaps with knocks still on it.
+    pub(super) fn hang_up(&self, client: &Client) {
+        let gone =
+            client.host.get().and_then(|host| lock(&self.callers).remove_line(&self.agent, *host));
+        match gone {
+            Some(caller) => self.mend_after_caller(caller),
+            None => self.attend_alerts(),
+        }
+    }
+
+    /// The process of a caller has ended.
+    pub(super) fn bury(&self, host: u64) {
+        let gone = lock(&self.callers).remove(&self.agent, host);
+        gone.inspect(|caller| self.mend_after_caller(*caller));
+    }
+
     fn describe(&self, qp: &Qp) -> Description {
+        let pool = qp.recv.pool();
         Description {
             version: VERSION,
+            qp_number: qp.number,
+            qp_type: qp.qp_type.0.into(),
+            pool_slots: pool.map_or(0, |pool| pool.block.shape.slots),
+            pool_pieces: pool.map_or(0, |pool| pool.block.shape.pieces),
+            pool_offset: pool.map_or(0, |pool| pool.offset),
+            recv_domain: qp.visitor().recv_domain,
+            caller: 0,
             slots: qp.block.shape.slots,
             pieces: qp.block.shape.pieces,
             domain: qp.domain,
@@ -83,30 +145,17 @@ impl Host {
         else {
             return;
         };
-        let well_formed = (1..=BOUNCE_BYTES).contains(&target.length)
-            && (!action.is_atomic() || target.length == 8 && target.address % 8 == 0);
-        let grant = self.device.keys.entry(target.key.0).lend(target.key.0, qp.domain);
-        let allowed = well_formed
-            && grant
-                .is_some_and(|grant| grant.allows(action.needs(), target.address, target.length));
+        let loan = self.device.keys.entry(target.key.0).lend(target.key.0, qp.visitor());
+        let (grant, bias) = loan.unwrap_or_default();
+        let address = target.address.wrapping_add(bias);
+        let allowed = (1..=BOUNCE_BYTES).contains(&target.length)
+            && (!action.is_atomic() || target.length == 8 && address % 8 == 0)
+            && grant.allows(action.needs(), target.address, target.length);
         if allowed {
             // SAFETY: the range lies in a registration, which cannot end while `serving` is held,
             // and the bounce buffer is ours until we answer.
-            unsafe {
-                action.perform(qp.block.bounce(), at(target.address), target.length as usize)
-            };
+            unsafe { action.perform(qp.block.bounce(), at(address), target.length as usize) };
         }
         qp.block.mailbox.answer(allowed);
-    }
-
-    /// A peer that was killed may have stopped halfway through announcing a message.
-    pub(super) fn mend_after(&self, link: &Arc<Link>) {
-        for qp in self.qps(|qp| lock(&qp.link).as_ref().is_some_and(|own| Arc::ptr_eq(own, link))) {
-            if qp.has_arrival() {
-                qp.recv.seat.announce(true);
-            }
-            let bell = &qp.recv.seat.cq.bell;
-            bell.board.wake(false, || bell.ring());
-        }
     }
 }

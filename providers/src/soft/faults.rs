@@ -1,5 +1,6 @@
-use crate::contract::Status;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use super::{Events, Subject, lock};
+use crate::contract::{EventKind, Status};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 /// Makes one test device misbehave, repeatably. Clones control the same device, from any thread.
@@ -17,6 +18,8 @@ struct Settings {
     delay: Duration,
     stalled: bool,
     port_down: bool,
+    /// Those of the device's open contexts.
+    events: Vec<Weak<Events>>,
 }
 
 /// What is to happen to one request. It is fixed when the request is posted.
@@ -36,8 +39,8 @@ impl Faults {
         settings.failing_request = Some((settings.requests.saturating_add(nth), status));
     }
 
-    /// Fails the `nth` allocation from now: of a context, a protection domain, memory, a
-    /// registration, a channel, a completion queue or a queue pair. 1 is the next one, and 0 fails none.
+    /// Fails the `nth` allocation from now: of a context, of memory, or of any object in a
+    /// context. 1 is the next one, and 0 fails none.
     pub fn fail_allocation(&self, nth: u64) {
         let mut settings = self.settings();
         settings.failing_allocation = Some(settings.allocations.saturating_add(nth));
@@ -59,8 +62,14 @@ impl Faults {
     }
 
     /// Takes the port down, so that requests from it and to it meet silence, or brings it back.
+    /// A change is an event in each open context.
     pub fn set_port_down(&self, down: bool) {
-        self.settings().port_down = down;
+        let mut settings = self.settings();
+        if std::mem::replace(&mut settings.port_down, down) != down {
+            let kind = if down { EventKind::PORT_ERR } else { EventKind::PORT_ACTIVE };
+            let open = settings.events.iter().filter_map(Weak::upgrade);
+            open.for_each(|events| events.raise(kind, Subject::Port(1)));
+        }
     }
 
     /// How many requests have been posted so far.
@@ -71,6 +80,12 @@ impl Faults {
     /// How many allocations have been tried so far.
     pub fn allocations(&self) -> u64 {
         self.settings().allocations
+    }
+
+    pub(crate) fn report_to(&self, events: &Arc<Events>) {
+        let mut settings = self.settings();
+        settings.events.retain(|events| events.strong_count() > 0);
+        settings.events.push(Arc::downgrade(events));
     }
 
     pub(crate) fn is_port_down(&self) -> bool {
@@ -99,6 +114,6 @@ impl Faults {
     }
 
     fn settings(&self) -> MutexGuard<'_, Settings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

@@ -1,15 +1,19 @@
 //! Keys and rights. The table is plain atomics, so it may lie in memory that peers read.
 //!
-//! A key is a slot, a generation and one bit that tells a remote key from a local one.
+//! A key is a slot, a generation and one bit that tells a remote key from a local one. Another
+//! bit marks a window's key, which is always remote and whose low 8 bits are the program's choice.
 
-use crate::contract::{Access, LocalKey, RemoteKey, Sge};
+use crate::contract::{Access, LocalKey, Placement, RemoteKey, Sge};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 const SLOT_SHIFT: u32 = 14;
-const GENERATIONS: u32 = (1 << (SLOT_SHIFT - 1)) - 1;
+const WINDOW: u32 = 1 << (SLOT_SHIFT - 1);
+const GENERATIONS: u32 = WINDOW / 2 - 1;
 const REMOTE: u32 = 1;
 pub(super) const SLOTS: usize = 1 << (u32::BITS - SLOT_SHIFT);
+/// The queue pair number of an entry that serves them all.
+pub(super) const ANY_QP: u32 = 0;
 
 /// What a key allows: [`Access`], and reading by the local device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +25,21 @@ impl Rights {
     pub(crate) const REMOTE_WRITE: Self = Self(Access::REMOTE_WRITE.bits());
     pub(crate) const REMOTE_READ: Self = Self(Access::REMOTE_READ.bits());
     pub(crate) const REMOTE_ATOMIC: Self = Self(Access::REMOTE_ATOMIC.bits());
+
+    pub(crate) fn to_flush(placement: Placement) -> Self {
+        Self(match placement {
+            Placement::Global => Access::FLUSH_GLOBAL.bits(),
+            Placement::Persistent => Access::FLUSH_PERSISTENT.bits(),
+        })
+    }
+
+    pub(super) fn of_window(access: Access) -> Self {
+        Self(access.bits())
+    }
+
+    fn of_registration(access: Access) -> Self {
+        Self(access.bits() | Self::LOCAL_READ.0)
+    }
 
     pub(crate) const fn bits(self) -> u32 {
         self.0
@@ -41,7 +60,7 @@ pub(crate) enum Use {
     Receive = 2,
 }
 
-/// One registration. All zeros is a free slot.
+/// One registration or window. All zeros is a free slot.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct KeyEntry {
@@ -50,9 +69,32 @@ pub(crate) struct KeyEntry {
     start: AtomicU64,
     length: AtomicU64,
     place: AtomicU64,
+    bias: AtomicU64,
+    qp_number: AtomicU32,
     domain: AtomicU32,
     access: AtomicU32,
     uses: AtomicU32,
+}
+
+/// What an entry is to hold.
+pub(super) struct Terms {
+    pub(super) domain: u32,
+    pub(super) qp_number: u32,
+    pub(super) rights: Rights,
+    pub(super) start: u64,
+    pub(super) length: u64,
+    /// What turns the addresses that requests give into the owner's own.
+    pub(super) bias: u64,
+    pub(super) place: u64,
+}
+
+/// The queue pair that a peer's request comes in by.
+#[derive(Clone, Copy)]
+pub(crate) struct Visitor {
+    pub(crate) qp_number: u32,
+    pub(crate) domain: u32,
+    /// The domain of its receives, which a shared receive queue has for itself.
+    pub(crate) recv_domain: u32,
 }
 
 /// A copy of an entry, as one key sees it.
@@ -61,7 +103,7 @@ pub(crate) struct Grant {
     pub(crate) serial: u64,
     pub(crate) start: u64,
     pub(crate) length: u64,
-    /// The provider's own note of where the memory is.
+    /// The provider's own note of where the memory is: an offset, or `u64::MAX`.
     pub(crate) place: u64,
     pub(crate) rights: Rights,
 }
@@ -70,10 +112,13 @@ impl Grant {
     /// Whether it gives `needed` over all of a range. No sum here can wrap.
     #[inline(always)]
     pub(crate) fn allows(&self, needed: Rights, address: u64, length: u32) -> bool {
+        self.spans(needed, address, length.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn spans(&self, needed: Rights, address: u64, length: u64) -> bool {
         let offset = address.wrapping_sub(self.start);
-        self.rights.0 & needed.0 != 0
-            && offset <= self.length
-            && u64::from(length) <= self.length - offset
+        self.rights.0 & needed.0 != 0 && offset <= self.length && length <= self.length - offset
     }
 }
 
@@ -82,6 +127,14 @@ impl KeyEntry {
     #[inline(always)]
     pub(crate) fn is(&self, serial: u64) -> bool {
         self.serial.load(Ordering::Relaxed) == serial
+    }
+
+    pub(super) fn stands(&self) -> bool {
+        !self.is(0)
+    }
+
+    pub(super) fn takes_windows(&self) -> bool {
+        self.access.load(Ordering::Relaxed) & Access::WINDOW_BIND.bits() != 0
     }
 
     #[inline(always)]
@@ -103,13 +156,16 @@ impl KeyEntry {
         fence(Ordering::SeqCst);
     }
 
-    /// What `key` gives in `domain`. A registration that ends meanwhile may give a mixed answer.
+    /// What a registration's `key` gives in `domain`. One that ends meanwhile may give a mixed answer.
     #[inline(always)]
-    fn glance(&self, key: u32, domain: u32) -> Option<Grant> {
+    pub(super) fn glance(&self, key: u32, domain: u32) -> Option<Grant> {
+        self.read(key & !REMOTE, key, domain)
+    }
+
+    #[inline(always)]
+    fn read(&self, name: u32, key: u32, domain: u32) -> Option<Grant> {
         let serial = self.serial.load(Ordering::Acquire);
-        (serial != 0
-            && serial as u32 == key & !REMOTE
-            && self.domain.load(Ordering::Relaxed) == domain)
+        (serial != 0 && serial as u32 == name && self.domain.load(Ordering::Relaxed) == domain)
             .then(|| Grant {
                 serial,
                 start: self.start.load(Ordering::Relaxed),
@@ -119,11 +175,30 @@ impl KeyEntry {
             })
     }
 
-    /// Like [`Self::glance`], for a peer that keeps the answer: it is whole, and its use is noted.
-    pub(crate) fn lend(&self, key: u32, domain: u32) -> Option<Grant> {
-        let grant = self.glance(key, domain)?;
+    /// What any key gives a peer, which may keep the answer: it is whole, and its use is noted.
+    /// With it comes what turns the peer's addresses into the owner's.
+    pub(crate) fn lend(&self, key: u32, visitor: Visitor) -> Option<(Grant, u64)> {
+        let grant = match (key & WINDOW, key & REMOTE) {
+            (WINDOW, _) => self.read(key, REMOTE, visitor.domain),
+            (_, REMOTE) => self.glance(key, visitor.domain),
+            _ => self.glance(key, visitor.recv_domain),
+        }?;
+        let bias = self.bias.load(Ordering::Relaxed);
+        let serves = [ANY_QP, visitor.qp_number].contains(&self.qp_number.load(Ordering::Relaxed));
         self.note_use(Use::Peer);
-        self.is(grant.serial).then_some(grant)
+        (serves && self.is(grant.serial)).then_some((grant, bias))
+    }
+
+    /// The serial of the type 2 window with this key, if the visitor may invalidate it.
+    pub(crate) fn invalidable(&self, key: u32, visitor: Visitor) -> Option<u64> {
+        let (grant, _) = self.lend(key, visitor)?;
+        (self.qp_number.load(Ordering::Relaxed) != ANY_QP).then_some(grant.serial)
+    }
+
+    /// Ends that window's binding. Its only user is the caller, so nobody need be waited for.
+    pub(crate) fn invalidate(&self, serial: u64) {
+        // It fails only if the owner has been quicker.
+        let _ = self.serial.compare_exchange(serial, 0, Ordering::Release, Ordering::Relaxed);
     }
 }
 
@@ -201,26 +276,62 @@ impl KeyAllocator {
         (start, length): (u64, u64),
         place: u64,
     ) -> (LocalKey, RemoteKey) {
+        let key = self.take_slot() | (self.issued % GENERATIONS + 1) << 1;
+        table.entry(key).uses.store(0, Ordering::Relaxed);
+        let rights = Rights::of_registration(access);
+        self.publish(
+            table,
+            key,
+            &Terms { domain, qp_number: ANY_QP, rights, start, length, bias: 0, place },
+        );
+        (LocalKey(key), RemoteKey(key | REMOTE))
+    }
+
+    /// Gives a registration other rights under the same keys, so that every grant of it is stale.
+    /// Ask [`KeyEntry::was_used`] afterwards.
+    pub(crate) fn reissue(&mut self, table: &KeyTable, key: LocalKey, domain: u32, access: Access) {
+        let entry = table.entry(key.0);
+        entry.domain.store(domain, Ordering::Relaxed);
+        entry.access.store(Rights::of_registration(access).0, Ordering::Relaxed);
+        self.stamp(entry, key.0);
+        fence(Ordering::SeqCst);
+    }
+
+    /// The first key of a window, whose entry stays empty until it is bound.
+    pub(super) fn reserve_window(&mut self) -> u32 {
+        self.issued = self.issued.wrapping_add(1);
+        self.take_slot() | WINDOW | self.issued.wrapping_shl(8) & (WINDOW - 1)
+    }
+
+    /// Fills an entry that is free or has been revoked.
+    pub(super) fn publish(&mut self, table: &KeyTable, key: u32, terms: &Terms) {
+        let entry = table.entry(key);
+        entry.start.store(terms.start, Ordering::Relaxed);
+        entry.length.store(terms.length, Ordering::Relaxed);
+        entry.place.store(terms.place, Ordering::Relaxed);
+        entry.bias.store(terms.bias, Ordering::Relaxed);
+        entry.qp_number.store(terms.qp_number, Ordering::Relaxed);
+        entry.domain.store(terms.domain, Ordering::Relaxed);
+        entry.access.store(terms.rights.0, Ordering::Relaxed);
+        self.stamp(entry, key);
+    }
+
+    fn stamp(&mut self, entry: &KeyEntry, key: u32) {
+        self.issued = self.issued.wrapping_add(1);
+        entry.serial.store(u64::from(self.issued) << 32 | u64::from(key), Ordering::Release);
+    }
+
+    fn take_slot(&mut self) -> u32 {
         let slot = self.freed.pop_front().unwrap_or_else(|| {
             self.fresh += 1;
             self.fresh - 1
         });
-        self.issued = self.issued.wrapping_add(1);
-        let key = slot << SLOT_SHIFT | (self.issued % GENERATIONS + 1) << 1;
-        let entry = table.entry(key);
-        entry.uses.store(0, Ordering::Relaxed);
-        entry.start.store(start, Ordering::Relaxed);
-        entry.length.store(length, Ordering::Relaxed);
-        entry.place.store(place, Ordering::Relaxed);
-        entry.domain.store(domain, Ordering::Relaxed);
-        entry.access.store(access.bits() | Rights::LOCAL_READ.0, Ordering::Relaxed);
-        entry.serial.store(u64::from(self.issued) << 32 | u64::from(key), Ordering::Release);
-        (LocalKey(key), RemoteKey(key | REMOTE))
+        slot << SLOT_SHIFT
     }
 
     /// Takes back the slot of a key that has been revoked.
-    pub(crate) fn recycle(&mut self, key: LocalKey) {
-        self.freed.push_back(key.0 >> SLOT_SHIFT);
+    pub(crate) fn recycle(&mut self, key: u32) {
+        self.freed.push_back(key >> SLOT_SHIFT);
     }
 }
 

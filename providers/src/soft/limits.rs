@@ -8,6 +8,23 @@ use crate::contract::{
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+/// Windows and registrations share the key table.
+const WINDOWS: u32 = 1 << 16;
+/// The most queue pairs in a multicast group, of all contexts together.
+pub(crate) const GROUP_MEMBERS: u32 = 64;
+
+/// The `IBV_DEVICE_*` bits, and the features that each stands for.
+const CAPABILITY_FLAGS: [(u32, Features); 8] = [
+    (10, Features::empty()),   // PORT_ACTIVE_EVENT
+    (11, Features::empty()),   // SYS_IMAGE_GUID
+    (12, Features::RNR_RETRY), // RC_RNR_NAK_GEN
+    (13, Features::SRQ_RESIZE),
+    (17, Features::MEMORY_WINDOWS), // MEM_WINDOW
+    (24, Features::MEMORY_WINDOWS), // MEM_WINDOW_TYPE_2B
+    (38, Features::FLUSH),          // FLUSH_GLOBAL
+    (40, Features::ATOMIC_WRITE),
+];
+
 /// The limits of a software device. The defaults are those of `shm0`, and the highest allowed.
 ///
 /// The counts of objects hold for each open context.
@@ -20,6 +37,8 @@ pub struct Limits {
     pub max_pd: u32,
     /// The most registrations.
     pub max_mr: u32,
+    /// The most memory windows.
+    pub max_mw: u32,
     /// The longest registration, in bytes.
     pub max_mr_size: u64,
     /// The most completion queues.
@@ -30,6 +49,14 @@ pub struct Limits {
     pub max_qp: u32,
     /// The deepest send or receive queue.
     pub max_qp_wr: u32,
+    /// The most shared receive queues.
+    pub max_srq: u32,
+    /// The deepest shared receive queue.
+    pub max_srq_wr: u32,
+    /// The most address handles.
+    pub max_ah: u32,
+    /// The most places that queue pairs have in multicast groups.
+    pub max_total_mcast_qp_attach: u32,
     /// The most pieces in a request.
     pub max_sge: u32,
     /// The most inline bytes in a request.
@@ -44,21 +71,19 @@ pub struct Limits {
 
 impl Limits {
     pub(crate) const HIGHEST: Self = Self {
-        features: Features::IMMEDIATE_DATA
-            .union(Features::ATOMICS)
-            .union(Features::ENDPOINT_CONNECT)
-            .union(Features::ORDERED_COMPLETIONS)
-            .union(Features::RESET)
-            .union(Features::FENCED_READS)
-            .union(Features::RNR_RETRY)
-            .union(Features::DEREGISTER_IS_BARRIER),
+        features: Features::all().difference(Features::ERROR_IS_FINAL),
         max_pd: 1 << 20,
-        max_mr: keys::SLOTS as u32,
+        max_mr: keys::SLOTS as u32 - WINDOWS,
+        max_mw: WINDOWS,
         max_mr_size: 1 << 46,
         max_cq: 1 << 16,
         max_cqe: 1 << 22,
         max_qp: 1 << 16,
         max_qp_wr: 1 << 16,
+        max_srq: 1 << 12,
+        max_srq_wr: 1 << 16,
+        max_ah: 1 << 20,
+        max_total_mcast_qp_attach: 1 << 12,
         max_sge: 32,
         max_inline_data: 1024,
         max_qp_rd_atom: 128,
@@ -84,6 +109,11 @@ impl Limits {
             max_cqe,
             max_qp,
             max_qp_wr,
+            max_mw,
+            max_srq,
+            max_srq_wr,
+            max_ah,
+            max_total_mcast_qp_attach,
             max_sge,
             max_inline_data,
             max_qp_rd_atom,
@@ -103,7 +133,11 @@ impl Limits {
 
     pub(crate) fn device_attributes(&self, guid: u64) -> DeviceAttributes {
         let has_atomics = self.features.contains(Features::ATOMICS);
+        let with = |feature, limit| if self.features.contains(feature) { limit } else { 0 };
+        let flags = CAPABILITY_FLAGS.iter().filter(|(_, needed)| self.features.contains(*needed));
+        let memberships = with(Features::MULTICAST, self.max_total_mcast_qp_attach);
         DeviceAttributes {
+            device_cap_flags: flags.map(|(bit, _)| 1 << bit).sum(),
             fw_ver: env!("CARGO_PKG_VERSION").into(),
             node_guid: guid,
             sys_image_guid: guid,
@@ -122,6 +156,14 @@ impl Limits {
             max_qp_init_rd_atom: self.max_qp_rd_atom.into(),
             max_res_rd_atom: self.max_qp * u32::from(self.max_qp_rd_atom),
             atomic_cap: if has_atomics { AtomicSupport::GLOBAL } else { AtomicSupport::NONE },
+            max_mw: with(Features::MEMORY_WINDOWS, self.max_mw),
+            max_ah: with(Features::DATAGRAMS, self.max_ah),
+            max_srq: with(Features::SHARED_RECV_QUEUES, self.max_srq),
+            max_srq_wr: with(Features::SHARED_RECV_QUEUES, self.max_srq_wr),
+            max_srq_sge: with(Features::SHARED_RECV_QUEUES, self.max_sge),
+            max_mcast_grp: memberships,
+            max_mcast_qp_attach: memberships.min(GROUP_MEMBERS),
+            max_total_mcast_qp_attach: memberships,
             max_pkeys: 1,
             ..DeviceAttributes::default()
         }
@@ -154,13 +196,17 @@ pub(crate) enum Object {
     Registration,
     CompletionQueue,
     QueuePair,
+    SharedRecvQueue,
+    AddressHandle,
+    Window,
+    Membership,
 }
 
 /// Counts a context's objects against its limits, and fails the allocation that a test has chosen.
 pub(crate) struct Quota {
     pub(crate) limits: Limits,
     pub(crate) faults: Option<Faults>,
-    used: [Arc<AtomicU32>; 4],
+    used: [Arc<AtomicU32>; 8],
 }
 
 /// One object's share of a quota.
@@ -190,6 +236,12 @@ impl Quota {
             Object::Registration => ("max_mr", self.limits.max_mr),
             Object::CompletionQueue => ("max_cq", self.limits.max_cq),
             Object::QueuePair => ("max_qp", self.limits.max_qp),
+            Object::SharedRecvQueue => ("max_srq", self.limits.max_srq),
+            Object::AddressHandle => ("max_ah", self.limits.max_ah),
+            Object::Window => ("max_mw", self.limits.max_mw),
+            Object::Membership => {
+                ("max_total_mcast_qp_attach", self.limits.max_total_mcast_qp_attach)
+            }
         };
         let used = &self.used[object as usize];
         match used.fetch_update(Ordering::Acquire, Ordering::Acquire, |used| {

@@ -1,6 +1,9 @@
 //! What every device that is made of software needs, whatever carries its bytes: keys and rights,
-//! receive matching, queue pair state, retry budgets, error completions, limits and faults.
+//! windows, receive matching, datagram headers, queue pair state, retry budgets, error completions,
+//! events, limits and faults.
 
+mod datagram;
+mod events;
 mod faults;
 mod keys;
 mod limits;
@@ -8,15 +11,25 @@ mod matching;
 mod retry;
 mod state;
 mod violation;
+mod windows;
 mod work;
 
+pub(crate) use datagram::{HEADER_BYTES, effective_qkey, is_multicast, route_header};
+pub(crate) use events::{Events, Subject};
 pub use faults::Faults;
 pub(crate) use faults::Plan;
-pub(crate) use keys::{Grant, KeyAllocator, KeyTable, Recent, Rights, Use};
+pub(crate) use keys::{Grant, KeyAllocator, KeyTable, Recent, Rights, Use, Visitor};
 pub use limits::Limits;
-pub(crate) use limits::{Object, Quota, Ticket};
+pub(crate) use limits::{GROUP_MEMBERS, Object, Quota, Ticket};
 pub(crate) use matching::{Stretch, stretches};
 pub(crate) use retry::{Obstacle, Patience, Verdict};
 pub(crate) use state::{accepts_packets, merge};
 pub(crate) use violation::Violation;
+pub(crate) use windows::{Refused, Revoked, Windows};
 pub(crate) use work::{Held, HeldWork, Work};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

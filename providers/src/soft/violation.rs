@@ -1,10 +1,16 @@
-use crate::contract::Status;
+use crate::contract::{EventKind, Status};
 
 /// A rule that a request broke, and the error completions that follow at each end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Violation {
     /// A piece of the request is not covered by its key.
     LocalKey,
+    /// A datagram is longer than the port's MTU.
+    DatagramTooLong,
+    /// A window cannot be bound as asked.
+    Binding,
+    /// A local key cannot be invalidated.
+    Invalidation,
     /// The responder's queue pair does not allow the operation.
     OperationForbidden,
     /// The remote key, its range or its rights do not allow the access.
@@ -19,15 +25,27 @@ impl Violation {
     pub(crate) fn at_requester(self) -> Status {
         match self {
             Self::LocalKey => Status::LOCAL_PROTECTION,
+            Self::DatagramTooLong => Status::LOCAL_LENGTH,
+            Self::Binding => Status::WINDOW_BIND,
+            Self::Invalidation => Status::LOCAL_OPERATION,
             Self::OperationForbidden | Self::ReceiveTooShort => Status::REMOTE_INVALID_REQUEST,
             Self::RemoteKey => Status::REMOTE_ACCESS,
             Self::ReceiveKey => Status::REMOTE_OPERATION,
         }
     }
 
-    /// Whether the responder saw the request, and so fails too.
-    pub(crate) fn fails_responder(self) -> bool {
-        self != Self::LocalKey
+    /// Whether the responder saw the request. On a reliable connection it then fails too.
+    pub(crate) fn reaches_responder(self) -> bool {
+        self.event().is_some() || self.at_receive().is_some()
+    }
+
+    /// How a responder reports it, having no receive to report it on.
+    pub(crate) fn event(self) -> Option<EventKind> {
+        match self {
+            Self::OperationForbidden => Some(EventKind::QP_REQ_ERR),
+            Self::RemoteKey => Some(EventKind::QP_ACCESS_ERR),
+            _ => None,
+        }
     }
 
     /// The status of the receive that the request used up, if it did.

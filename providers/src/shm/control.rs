@@ -1,0 +1,167 @@
+//! The control end of a queue pair.
+
+use super::fences::Fences;
+use super::layout::invitation;
+use super::lock;
+use super::multicast::{Membership, tell_senders};
+use super::peer::Peer;
+use super::qp::Qp;
+use crate::contract::{self, Access, Error, ErrorKind, Gid, QpAttributes, QpState, QpType, Result};
+use crate::soft::{self, Subject, Ticket};
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+pub(super) struct QueuePair {
+    qp: Arc<Qp>,
+    /// The peer, between RTR and RTS.
+    found: Mutex<Option<Peer>>,
+    groups: Mutex<HashMap<Gid, Membership>>,
+    destroyed: bool,
+    _ticket: Ticket,
+}
+
+impl QueuePair {
+    pub(super) fn new(qp: Arc<Qp>, ticket: Ticket) -> Self {
+        Self {
+            qp,
+            found: Mutex::default(),
+            groups: Mutex::default(),
+            destroyed: false,
+            _ticket: ticket,
+        }
+    }
+
+    /// Finds the peer and lets it in. A peer that does not exist is silent, as on a wire.
+    fn connect(&self, change: &QpAttributes) -> Result<()> {
+        let (Some(path), Some(sender), Some(psn)) =
+            (change.path, change.dest_qp_number, change.recv_psn)
+        else {
+            return Ok(());
+        };
+        let peer = self.qp.host.find_peer(&path, sender, self.qp.qp_type)?;
+        let psn = self.checked_psn(psn);
+        if let Some(peer) = &peer {
+            *lock(&self.qp.link) = Some(peer.link.clone());
+            self.qp
+                .block
+                .invitation
+                .store(invitation(self.qp.block.door().epoch(), sender, psn), Ordering::Release);
+        }
+        *lock(&self.found) = peer;
+        Ok(())
+    }
+
+    /// An unreliable receiver falls in with any sequence number.
+    fn checked_psn(&self, psn: u32) -> u32 {
+        if self.qp.qp_type == QpType::RC { psn } else { 0 }
+    }
+
+    fn remove(&mut self) -> Result<()> {
+        let qp = &self.qp;
+        qp.host.check_process("destroy_qp")?;
+        if std::mem::replace(&mut self.destroyed, true) {
+            return Ok(());
+        }
+        let closed = qp.close("destroy_qp");
+        lock(&qp.host.keys).1.leave(qp.keys(), qp.number);
+        for seat in [&qp.send.seat, &qp.recv.seat] {
+            seat.cq.drain(seat.number, true, || {});
+        }
+        qp.host.forget_qp(qp, closed.is_err());
+        qp.host.events.forget(Subject::QueuePair(qp.token));
+        closed
+    }
+}
+
+impl contract::QueuePair for QueuePair {
+    fn modify(&self, change: &QpAttributes) -> Result<()> {
+        let qp = &*self.qp;
+        qp.host.check_process("modify_qp")?;
+        let from = qp.block.door().state();
+        let to = change.state.unwrap_or(from);
+        // The layer above may not know of a failure, and so pass on attributes that ERR does not take.
+        let is_bare = *change == QpAttributes { state: change.state, ..QpAttributes::default() };
+        match to {
+            QpState::RESET => qp.reset().map(|()| drop(lock(&self.found).take()))?,
+            QpState::ERR if is_bare => qp.fail(),
+            _ if from == QpState::ERR => {
+                return Err(Error::new(
+                    ErrorKind::InvalidState,
+                    "modify_qp",
+                    "the queue pair has failed",
+                ));
+            }
+            QpState::RTR => self.connect(change)?,
+            _ => {}
+        }
+        let mut backlog = lock(&qp.send.backlog);
+        soft::merge(&mut backlog.attributes, change);
+        if let Some(psn) = change.send_psn {
+            let mut peer = lock(&self.found).take();
+            peer.iter_mut().for_each(|peer| peer.introduction = (qp.number, self.checked_psn(psn)));
+            backlog.next_peer = Some(peer);
+        }
+        let attributes = &backlog.attributes;
+        let mut rights = attributes.access.unwrap_or_default();
+        if attributes.responder_depth == Some(0) {
+            rights -= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+        }
+        qp.block
+            .rnr_timer
+            .store(attributes.rnr_timer.map_or(0, |timer| timer.code().into()), Ordering::Relaxed);
+        qp.block.qkey.store(attributes.qkey.unwrap_or(0), Ordering::Relaxed);
+        qp.block.change_door(|door| {
+            (door.state() != QpState::ERR).then(|| door.with_state(to).with_rights(rights.bits()))
+        });
+        if to != QpState::SQD {
+            backlog.draining = None;
+        } else if from != QpState::SQD {
+            backlog.attributes.awaits_drain = change.awaits_drain;
+            backlog.start_drain();
+            Fences::heavy();
+            qp.send.lane.await_poster();
+        }
+        qp.run_backlog(&mut backlog);
+        Ok(())
+    }
+
+    fn query(&self) -> Result<QpAttributes> {
+        self.qp.host.check_process("query_qp")?;
+        let backlog = lock(&self.qp.send.backlog);
+        Ok(QpAttributes {
+            state: Some(self.qp.block.door().state()),
+            awaits_drain: Some(backlog.draining.is_some()),
+            ..backlog.attributes.clone()
+        })
+    }
+
+    fn destroy(mut self: Box<Self>) -> Result<()> {
+        self.remove()
+    }
+
+    fn set_membership(&self, group: Gid, _lid: u16, is_member: bool) -> Result<()> {
+        let (host, verb) = (&self.qp.host, if is_member { "attach_mcast" } else { "detach_mcast" });
+        host.check_process(verb)?;
+        let mut groups = lock(&self.groups);
+        match (is_member, groups.contains_key(&group)) {
+            (true, true) => return Ok(()),
+            (true, false) => {
+                drop(groups.insert(group, Membership::new(host, group, self.qp.number)?))
+            }
+            (false, true) => drop(groups.remove(&group)),
+            (false, false) => {
+                let message = format_args!("the queue pair is not in the group {group}");
+                return Err(Error::new(ErrorKind::InvalidArgument, verb, message));
+            }
+        }
+        tell_senders(host, group);
+        Ok(())
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        let _ = self.remove();
+    }
+}

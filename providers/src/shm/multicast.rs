@@ -1,0 +1,97 @@
+//! Multicast groups, with no process in charge of them.
+//!
+//! Each member and each sender of a group holds one of its abstract socket names, which vanish with
+//! their process. A sender finds the members by calling all of their names, and keeps them until a
+//! member that joins or leaves calls the senders' names.
+
+use super::address::Seat;
+use super::datagram::Destination;
+use super::dial::Call;
+use super::host::Host;
+use super::listener::{Listener, Role};
+use crate::contract::{Error, ErrorKind, Gid, Result};
+use crate::soft::{GROUP_MEMBERS, Object, Ticket};
+use rustix::net::SocketFlags;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// Senders beyond these hear of no change, and so look for the members for each datagram.
+const SENDERS: u32 = 256;
+
+/// A group as one sender knows it.
+pub(super) struct Group {
+    gid: Gid,
+    members: Vec<Destination>,
+    /// The members have been called for the datagram that waits.
+    is_asking: bool,
+    has_changed: Arc<AtomicBool>,
+    listener: Option<Listener>,
+}
+
+impl Group {
+    pub(super) fn new(host: &Host, gid: Gid) -> Self {
+        let has_changed = Arc::new(AtomicBool::new(true));
+        let name = |index| host.address.group_socket(gid, Seat::Sender, index);
+        let bound =
+            Listener::bind_any(&host.agent, Role::Sender(has_changed.clone()), 0..SENDERS, name);
+        let listener = bound.ok().flatten().map(|(listener, _)| listener);
+        Self { gid, members: Vec::new(), is_asking: false, has_changed, listener }
+    }
+
+    /// `None` while word from any of them is due.
+    pub(super) fn members(&mut self, host: &Host) -> Option<&mut [Destination]> {
+        if !self.is_asking
+            && (self.has_changed.swap(false, Ordering::Acquire) || self.listener.is_none())
+        {
+            let calls = call_all(host, self.gid, Seat::Member, GROUP_MEMBERS);
+            self.members = calls.map(Destination::Asked).collect();
+        }
+        self.is_asking = false;
+        self.members.iter_mut().for_each(|member| self.is_asking |= member.is_due(host));
+        (!self.is_asking).then_some(&mut self.members)
+    }
+
+    pub(super) fn sweep(&mut self) {
+        self.members.retain(|member| !member.is_gone());
+    }
+}
+
+fn call_all(host: &Host, gid: Gid, seat: Seat, seats: u32) -> impl Iterator<Item = Call> {
+    (0..seats).filter_map(move |index| {
+        let address = host.address.group_socket(gid, seat, index).ok()?;
+        host.call(&address, 0, SocketFlags::NONBLOCK).ok()?
+    })
+}
+
+/// A queue pair's place in a group.
+pub(super) struct Membership {
+    _listener: Listener,
+    _ticket: Ticket,
+}
+
+impl Membership {
+    /// Follow it, and dropping it, with [`tell_senders`].
+    pub(super) fn new(host: &Host, gid: Gid, qp_number: u32) -> Result<Self> {
+        const VERB: &str = "attach_mcast";
+        let _ticket = host.quota.take(VERB, Object::Membership)?;
+        let name = |index| host.address.group_socket(gid, Seat::Member, index);
+        match Listener::bind_any(&host.agent, Role::Member(qp_number), 0..GROUP_MEMBERS, name) {
+            Ok(Some((_listener, _))) => Ok(Self { _listener, _ticket }),
+            Ok(None) => {
+                let message = format_args!(
+                    "the device's max_mcast_qp_attach is {GROUP_MEMBERS}, and that many queue pairs are in the group {gid}"
+                );
+                Err(Error::new(ErrorKind::Exhausted, VERB, message))
+            }
+            Err(cause) => Err(Error::os(VERB, cause)),
+        }
+    }
+}
+
+/// Returns once every sender knows that the members have changed. One that is stopped finds out
+/// when it goes on.
+pub(super) fn tell_senders(host: &Host, gid: Gid) {
+    for call in call_all(host, gid, Seat::Sender, SENDERS).collect::<Vec<_>>() {
+        call.is_answered(call.time_left());
+    }
+}
