@@ -88,8 +88,8 @@ pub(super) trait Claims {
     /// It never overwrites an offer that stands, as that would take more offers than there are slots.
     fn offer(&self, slot: u32) {
         let position = self.offered().load(Ordering::Relaxed);
-        self.row(position).store(slot, Ordering::Release);
-        self.tag(slot).state.store(OFFERED | position, Ordering::Relaxed);
+        self.row(position).store(slot, Ordering::Relaxed);
+        self.tag(slot).state.store(OFFERED | position, Ordering::Release);
         self.offered().store(position + 1, Ordering::Release);
     }
 
@@ -100,7 +100,7 @@ pub(super) trait Claims {
         loop {
             let position = self.claimed().load(Ordering::Acquire);
             let behind = self.offered().load(Ordering::Acquire).checked_sub(position + 1)?;
-            let slot = self.row(position).load(Ordering::Acquire);
+            let slot = self.row(position).load(Ordering::Relaxed);
             let state = &self.tag(slot).state;
             let won = state.compare_exchange(
                 OFFERED | position,

@@ -132,6 +132,7 @@ impl contract::QueuePair for QueuePair {
         Ok(QpAttributes {
             state: Some(self.qp.block.door().state()),
             awaits_drain: Some(backlog.draining.is_some()),
+            qkey: Some(self.qp.block.qkey.load(Ordering::Relaxed)),
             ..backlog.attributes.clone()
         })
     }

@@ -1,6 +1,6 @@
 //! The busy mark: a closer shuts out a worker that takes no lock.
 
-use crate::protocol::Mark;
+use crate::protocol::{Mark, Presence};
 use crate::sync::{Fences, Ordering::*, Weakness};
 use crate::{DATA_RACE, Plain, check, refute, spawn, wait_for};
 use loom::sync::Mutex;
@@ -70,6 +70,30 @@ fn edits_race_a_poller() {
     assert_eq!(roster.uses.get(), 4);
 }
 
+/// The buffer stands for the peer's mappings, which a reset drops under the poster.
+fn a_reset_races_a_poster() {
+    let lane = Arc::new((Guarded::default(), Presence::default()));
+    let poster = spawn(&lane, |(peer, presence)| {
+        for _ in 0..2 {
+            let _present = presence.enter(Fences);
+            if !peer.closed.load(Relaxed) {
+                peer.touch();
+            }
+        }
+    });
+    let (peer, presence) = &*lane;
+    peer.closed.store(true, Relaxed);
+    Fences::heavy();
+    wait_for(|| presence.is_outside().then_some(()));
+    peer.touch();
+    poster.join().unwrap();
+}
+
+#[test]
+fn a_reset_never_takes_the_peer_from_under_a_poster() {
+    check(None, a_reset_races_a_poster);
+}
+
 #[test]
 fn a_sender_never_touches_a_buffer_that_was_handed_back() {
     check(None, || closing_races_a_sender(1));
@@ -114,6 +138,7 @@ fn a_mark_without_either_fence_or_its_release_is_caught() {
     for weakness in [Weakness::LightFence, Weakness::HeavyFence, Weakness::NarrowRelease] {
         refute(weakness, DATA_RACE, || closing_races_a_sender(1));
         refute(weakness, DATA_RACE, edits_race_a_poller);
+        refute(weakness, DATA_RACE, a_reset_races_a_poster);
     }
 }
 

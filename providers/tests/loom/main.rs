@@ -4,6 +4,9 @@
 //! as the provider does. It also runs with one ordering taken away, and must then fail.
 
 mod busy;
+#[path = "../../src/shm/claims.rs"]
+mod claims;
+mod pool;
 #[path = "../../src/shm/protocol.rs"]
 mod protocol;
 mod ring;

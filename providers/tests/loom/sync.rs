@@ -9,11 +9,11 @@ use std::ops::Deref;
 pub enum Weakness {
     LightFence,
     HeavyFence,
-    /// The fences of arming and tripping.
+    /// The fences of arming, tripping and claiming.
     FullFence,
     /// The release of 32-bit stores: a mark.
     NarrowRelease,
-    /// The release of 64-bit stores: the credit, and a cell's stamp.
+    /// The release of 64-bit stores: the credit, a cell's stamp, and an offer.
     WideRelease,
 }
 
