@@ -202,7 +202,8 @@ fn query_reports_what_was_set(device: &Device) -> Result<()> {
     for state in [QpState::INIT, QpState::RTR, QpState::RTS] {
         end.qp.modify(&values.to_reach(state))?;
     }
-    assert_eq!(end.qp.query()?, values.select(QpState::RTS, |_| true));
+    let set = values.select(QpState::RTS, |_| true);
+    assert_eq!(end.qp.query()?, QpAttributes { qkey: Some(0), awaits_drain: Some(false), ..set });
 
     let bytes = pattern(1, 5000);
     let (source, target) = (Guarded::holding(end.pd(), &bytes)?, Guarded::blank(end.pd(), 5000)?);

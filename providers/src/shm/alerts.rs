@@ -32,7 +32,7 @@ impl Qp {
         if self.reported_epoch.swap(door.epoch().into(), Ordering::Relaxed) != door.epoch().into()
             && self.recv.pool().is_some_and(|pool| pool.token.is_some())
         {
-            self.settle_claims(door);
+            self.settle_claims(door.epoch());
             self.raise(EventKind::QP_LAST_WQE_REACHED);
         }
     }

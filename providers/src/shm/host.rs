@@ -143,7 +143,7 @@ impl Host {
     /// Lets go of the stuck queue pairs whose senders have left.
     pub(super) fn release_stuck(&self) {
         let QpTable { stuck, free, .. } = &mut *lock(&self.qps);
-        for qp in stuck.extract_if(.., |qp| qp.await_quiet(Instant::now())) {
+        for qp in stuck.extract_if(.., |qp| qp.await_quiet(qp.block.door(), Instant::now())) {
             qp.disown_arrivals();
             free.push_back(qp.number);
         }

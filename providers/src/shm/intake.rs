@@ -117,11 +117,11 @@ impl Qp {
     /// Gets back what this queue pair's senders have taken and will not finish, and says whether
     /// that is all. Its door has been shut before a heavy fence, and a connection's sender has left.
     ///
-    /// It does nothing if the door has changed from `shut`, as the claims may then be new ones.
-    pub(super) fn settle_claims(&self, shut: Door) -> bool {
+    /// It does nothing if it has been reset since `epoch`, as the claims may then be new ones.
+    pub(super) fn settle_claims(&self, epoch: u16) -> bool {
         let Some((mut book, _inbox)) = self.collect() else { return true };
         let is_connected = self.qp_type != QpType::UD;
-        self.block.door() == shut
+        self.block.door().epoch() == epoch
             && !book.reclaim(
                 |claimant| claimant.qp_number == self.number && is_connected,
                 |claimant| claimant.qp_number == self.number,

@@ -142,7 +142,7 @@ impl Qp {
             return true;
         }
         Fences::heavy();
-        if !self.await_quiet(Instant::now()) {
+        if !self.await_quiet(door, Instant::now()) {
             return false;
         }
         self.block.change_door(|now| {
@@ -177,12 +177,8 @@ impl Qp {
     }
 
     /// Like [`Self::await_sender`] behind a door that is shut, and then no sender holds a receive either.
-    pub(super) fn await_quiet(&self, deadline: Instant) -> bool {
-        let is_settled = || {
-            let door = self.block.door();
-            !door.is_open() && self.settle_claims(door)
-        };
-        self.await_sender(deadline) && wait_until(deadline, is_settled)
+    pub(super) fn await_quiet(&self, shut: Door, deadline: Instant) -> bool {
+        self.await_sender(deadline) && wait_until(deadline, || self.settle_claims(shut.epoch()))
     }
 
     pub(super) fn ask_for_ticks(&self) {
@@ -223,7 +219,7 @@ impl Qp {
             unsafe { *self.send.peer.get() = None };
         }
         drop(backlog);
-        if self.await_quiet(Instant::now() + SENDER_TIMEOUT) {
+        if self.await_quiet(self.block.door(), Instant::now() + SENDER_TIMEOUT) {
             Ok(())
         } else {
             Err(stuck_sender(verb))
@@ -251,6 +247,8 @@ impl Qp {
             self.stuck_visit.store(0, Ordering::Relaxed);
             self.reported_epoch.store(u32::MAX, Ordering::Relaxed);
             reopen_pool();
+            // Under the pool's lock, so that nobody is still settling the last connection's claims.
+            let _book = self.recv.pool().map(|pool| pool.book());
             self.block.change_door(|_| Some(Door::reset(epoch)));
         });
         lock(&self.link).take();

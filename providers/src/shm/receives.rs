@@ -109,8 +109,10 @@ impl Peer {
         let failure = Arrival { length: 0, imm: 0, kind: failed_kind(status) };
         if self.pool.is_some() {
             self.hand_in(failure, true);
-        } else if self.next != self.posted {
+        } else {
             self.arrive::<false>(failure, true);
+            // A change of door may have made us forget the credit that covered it.
+            self.posted = self.next;
         }
     }
 

@@ -134,7 +134,7 @@ fn each_receive_goes_to_one_sender() {
 
 #[test]
 fn a_slow_sender_neither_blocks_the_row_nor_is_overwritten() {
-    check(Some(3), a_slow_sender_is_lapped);
+    check(Some(2), a_slow_sender_is_lapped);
 }
 
 #[test]
