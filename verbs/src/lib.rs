@@ -53,6 +53,7 @@ mod context;
 mod control;
 mod datagram;
 mod device;
+pub mod diagnosis;
 mod domain;
 mod events;
 mod gate;

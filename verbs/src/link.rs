@@ -9,9 +9,8 @@
 //! # Ok::<(), rdma_verbs::Error>(())
 //! ```
 
-use crate::limits::invalid;
 use crate::{Device, Provider, Result};
-use rdma_verbs_providers::machine::{Quoted, links};
+use rdma_verbs_providers::machine::links;
 
 pub use links::Deletion;
 
@@ -26,19 +25,10 @@ pub fn add(name: &str, provider: Provider, interface: &str) -> Result<Device> {
 
 /// Deletes an rxe or siw device. One that is open stays, and the error names who has it open.
 pub fn delete(device: &Device) -> Result<()> {
-    links::delete(software_name(device)?)
+    links::delete(device.0.info())
 }
 
 /// Starts to delete an rxe or siw device, even if it is open. Nothing can open it from then on.
 pub fn force_delete(device: &Device) -> Result<Deletion> {
-    Deletion::start(software_name(device)?)
-}
-
-fn software_name(device: &Device) -> Result<&str> {
-    let name = device.name();
-    if matches!(device.provider(), Some(Provider::Rxe | Provider::Siw)) {
-        return Ok(name);
-    }
-    let message = format!("{} is no rxe or siw device, and only those are deleted", Quoted(name));
-    Err(invalid("delete_link", message))
+    links::force_delete(device.0.info())
 }

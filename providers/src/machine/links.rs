@@ -1,7 +1,7 @@
 //! Makes and deletes the kernel's software devices.
 
 use super::{Quoted, interface, modules};
-use crate::contract::{Error, ErrorKind, Provider, Result};
+use crate::contract::{DeviceInfo, Error, ErrorKind, Provider, Result};
 use rdma_verbs_sys::Errno;
 use rdma_verbs_sys::nldev::Socket;
 use std::collections::BTreeSet;
@@ -39,7 +39,9 @@ pub fn add(name: &str, provider: Provider, interface: &str) -> Result<()> {
     }
     // The kernel makes such a device without a word. Only now is its module sure to be loaded.
     if provider == Provider::Rxe && interface::lacks_roce_socket() {
-        delete(name)?;
+        let devices = crate::kernel::devices()?;
+        let mut made = devices.iter().filter(|device| device.info().name == name);
+        made.try_for_each(|device| delete(device.info()))?;
         return Err(Error::new(ErrorKind::Unsupported, ADD, interface::ROCE_IS_DEAF));
     }
     Ok(())
@@ -119,43 +121,48 @@ fn is_vlan(interface: &str) -> bool {
 }
 
 fn device_on(interface: &str, provider: Provider) -> Option<String> {
-    let devices = crate::kernel::devices().ok()?;
-    let infos = devices.iter().map(|device| device.info());
-    let mut names = infos.filter(|info| info.provider == Some(provider)).map(|info| &info.name);
-    names.find(|name| interface_of(name, 1).flatten().as_deref() == Some(interface)).cloned()
+    let device = crate::kernel::devices().ok()?.into_iter().find(|device| {
+        device.info().provider == Some(provider)
+            && device.interface(1).as_deref() == Some(interface)
+    });
+    Some(device?.info().name.clone())
 }
 
-/// A kernel device's interface in this network namespace. The outer `None` is for no answer.
-pub(super) fn interface_of(device: &str, port: u8) -> Option<Option<String>> {
-    let mut socket = Socket::open().ok()?;
-    let index = index_of(&mut socket, device).ok()??;
-    socket.interface(index, port.into()).ok()
-}
-
-fn index_of(socket: &mut Socket, name: &str) -> Result<Option<u32>, Errno> {
-    Ok(socket.devices()?.into_iter().find(|device| device.name == name).map(|device| device.index))
-}
-
-/// Deletes the device `name`, unless something has it open.
-pub fn delete(name: &str) -> Result<()> {
-    let (socket, index) = find(name)?;
-    let deadline = Instant::now() + CLOSING_TIME;
+/// Deletes a device, unless something has it open.
+pub fn delete(device: &DeviceInfo) -> Result<()> {
+    let (index, deadline) = (software_index(device)?, Instant::now() + CLOSING_TIME);
     while let Some(holders) = holders(index) {
         if Instant::now() >= deadline {
-            let message = format!("{} is in use by {holders}; close it there first", Quoted(name));
+            let name = Quoted(&device.name);
+            let message = format!("{name} is in use by {holders}; close it there first");
             return Err(Error::os(DELETE, Errno::BUSY).explain(ErrorKind::InvalidState, message));
         }
         thread::sleep(CLOSING_TIME / 20);
     }
-    Deletion::of(name, socket, index)?.wait(DELETING_TIME)
+    force_delete(device)?.wait(DELETING_TIME)
 }
 
-fn find(name: &str) -> Result<(Socket, u32)> {
-    let failed = |cause| Error::os(DELETE, cause);
-    let mut socket = Socket::open().map_err(failed)?;
-    let index = index_of(&mut socket, name).map_err(failed)?;
-    let gone = || Error::new(ErrorKind::NoDevice, DELETE, format!("{} has gone", Quoted(name)));
-    Ok((socket, index.ok_or_else(gone)?))
+/// Starts to delete a device, on a thread that blocks while the device is open.
+pub fn force_delete(device: &DeviceInfo) -> Result<Deletion> {
+    let index = software_index(device)?;
+    let mut socket = Socket::open().map_err(|cause| Error::os(DELETE, cause))?;
+    let (sender, outcome) = mpsc::channel();
+    let thread = thread::Builder::new().name("delete-link".into());
+    thread
+        .spawn(move || sender.send(socket.delete_link(index)))
+        .map_err(|cause| Error::os(DELETE, cause))?;
+    Ok(Deletion { name: device.name.clone(), index, outcome })
+}
+
+/// Unlike its name, a device's index does not pass to the next new one.
+fn software_index(device: &DeviceInfo) -> Result<u32> {
+    let name = Quoted(&device.name);
+    if !matches!(device.provider, Some(Provider::Rxe | Provider::Siw)) {
+        let message = format!("{name} is no rxe or siw device, and only those are deleted");
+        return Err(Error::new(ErrorKind::InvalidArgument, DELETE, message));
+    }
+    let message = "this process is denied RDMA netlink";
+    device.kernel_index.ok_or_else(|| Error::new(ErrorKind::PermissionDenied, DELETE, message))
 }
 
 /// Who has the device open, for a message.
@@ -186,21 +193,6 @@ pub struct Deletion {
 }
 
 impl Deletion {
-    #[doc(hidden)]
-    pub fn start(name: &str) -> Result<Self> {
-        let (socket, index) = find(name)?;
-        Self::of(name, socket, index)
-    }
-
-    fn of(name: &str, mut socket: Socket, index: u32) -> Result<Self> {
-        let (sender, outcome) = mpsc::channel();
-        let thread = thread::Builder::new().name("delete-link".into());
-        thread
-            .spawn(move || sender.send(socket.delete_link(index)))
-            .map_err(|cause| Error::os(DELETE, cause))?;
-        Ok(Self { name: name.into(), index, outcome })
-    }
-
     /// Waits for the end. After `timeout`, the error is [`ErrorKind::TimedOut`] and names the
     /// processes that the kernel waits for; the deletion goes on.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
@@ -208,6 +200,10 @@ impl Deletion {
             // The second is for an outcome that an earlier call has taken.
             Ok(Ok(())) | Err(RecvTimeoutError::Disconnected) => Ok(()),
             Ok(Err(Errno::PERM)) => Err(Error::os(DELETE, Errno::PERM).context(NEEDS_ROOT)),
+            Ok(Err(Errno::INVAL)) => {
+                let message = format!("{} has gone since it was listed", Quoted(&self.name));
+                Err(Error::new(ErrorKind::NoDevice, DELETE, message))
+            }
             Ok(Err(cause)) => Err(Error::os(DELETE, cause)),
             Err(RecvTimeoutError::Timeout) => {
                 let holders = holders(self.index);

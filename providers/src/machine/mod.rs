@@ -2,9 +2,14 @@
 //!
 //! Each fault of the set-up is worded here once, with the command that mends it.
 
+mod absence;
 mod interface;
 pub mod links;
 mod modules;
+mod port;
 mod shell;
 
+pub use absence::no_kernel_device;
+pub(crate) use modules::not_loaded;
+pub use port::Port;
 pub use shell::Quoted;

@@ -25,7 +25,7 @@ pub(crate) fn not_loaded(
     let message = if absent {
         format!(
             "{consequence}: the kernel module {module} is not in {}, so first install the package \
-             that has it (linux-modules-extra on Ubuntu)",
+             that has it (Ubuntu's is linux-modules-extra)",
             Quoted(&folder)
         )
     } else {

@@ -3,6 +3,7 @@
 use super::node::Node;
 use super::sysfs::{Folder, Root, unless};
 use crate::contract::{Error, ErrorKind, NodeType, PortState, Result, Transport};
+use crate::machine::not_loaded;
 use rdma_verbs_sys::nldev::{self, CharDevice, node_type};
 use rdma_verbs_sys::uverbs::driver_id;
 
@@ -129,10 +130,13 @@ fn driver_in_sysfs(device: &Folder) -> u32 {
 
 fn node_in_sysfs(root: &Root, device: &str) -> Result<CharDevice> {
     let class = root.class(OPEN, "infiniband_verbs");
-    let names = unless(libc::ENOENT, class.list())?.unwrap_or_default();
+    let no_node = format!("{device:?} has no uverbs node");
+    let Some(names) = unless(libc::ENOENT, class.list())? else {
+        return Err(not_loaded(ErrorKind::NoDevice, OPEN, "ib_uverbs", &no_node));
+    };
     let serves_device = |name: &String| class.join(name).text("ibdev").is_ok_and(|of| of == device);
     let name = names.into_iter().find(serves_device).ok_or_else(|| {
-        let message = format!("{device:?} has no uverbs node; run `modprobe ib_uverbs`");
+        let message = format!("{no_node}: it is being deleted, or serves only the kernel");
         Error::new(ErrorKind::NoDevice, OPEN, message)
     })?;
     let folder = class.join(&name);
@@ -182,8 +186,16 @@ mod tests {
         machine.write("sys/class/infiniband/broken/node_guid", "what");
         let devices = machine.devices();
         let error = devices[0].node.clone().err().unwrap();
-        assert!(error.to_string().contains("modprobe ib_uverbs"), "{error}");
+        assert!(error.to_string().contains("has no uverbs node"), "{error}");
         assert!(devices[1].node.is_ok());
+    }
+
+    #[test]
+    fn without_any_uverbs_node_the_module_is_blamed() {
+        let machine = Machine::empty();
+        machine.write("sys/class/infiniband/mlx5_0/node_type", "1: CA");
+        let error = machine.devices()[0].node.clone().err().unwrap();
+        assert_eq!(error.remedy(), Some("modprobe ib_uverbs"));
     }
 
     #[test]

@@ -18,6 +18,7 @@ impl<T: FromBytes + IntoBytes> DriverReply for T {}
 pub(crate) struct CommandFile {
     pub(super) fd: Arc<OwnedFd>,
     pub(super) encoding: Encoding,
+    pub(super) driver_id: u32,
     owner: Owner,
 }
 
@@ -32,7 +33,7 @@ impl CommandFile {
         let get_context = |encoding: Encoding| encoding.call(fd.as_fd(), &GetContext::default());
         let (encoding, reply) = choose_encoding(driver_id, forced, get_context)
             .map_err(|errno| Error::os("open_device", errno))?;
-        Ok((Self { fd: Arc::new(fd), encoding, owner }, reply))
+        Ok((Self { fd: Arc::new(fd), encoding, driver_id, owner }, reply))
     }
 
     /// Refuses `verb` in a forked child, where it would act on the parent's objects.

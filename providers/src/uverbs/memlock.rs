@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::contract::{Error, ErrorKind};
+use rdma_verbs_sys::uverbs::driver_id;
 use rustix::process::{Resource, getrlimit};
 use std::fs;
 
@@ -20,7 +21,7 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub(super) fn of_this_process() -> Self {
+    pub(super) fn of_this_process(driver: u32) -> Self {
         let limit = getrlimit(Resource::Memlock);
         let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
         let field = |name| {
@@ -35,7 +36,10 @@ impl Budget {
             soft: limit.current,
             hard: limit.maximum,
             pinned: pinned_kib.map(|kib| kib << 10),
-            exempt: in_first_namespace && capabilities.is_some_and(|set| set & CAP_IPC_LOCK != 0),
+            // On Linux 6.1, siw holds root to the limit too.
+            exempt: driver != driver_id::SIW
+                && in_first_namespace
+                && capabilities.is_some_and(|set| set & CAP_IPC_LOCK != 0),
             // Not rustix's `page_size`: on Linux 6.1 it panics once the process has changed user.
             // SAFETY: `sysconf` has no preconditions.
             page_size: unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64,
@@ -59,21 +63,24 @@ impl Budget {
         if !could_be_the_cause {
             return error;
         }
-        let remedy = if self.hard.is_none_or(|hard| needed <= hard) {
-            "raise the soft limit with `ulimit -l`"
-        } else {
-            "raise the hard limit: `memlock` in /etc/security/limits.conf and a new login, \
-             `LimitMEMLOCK=` for a systemd service, or `--ulimit memlock=-1` for a container"
+        let (advice, remedy) = match self.hard {
+            None => ("", "ulimit -l unlimited".into()),
+            Some(hard) if needed <= hard => ("", format!("ulimit -l {}", hard >> 10)),
+            Some(_) => (
+                "; the hard limit comes from `memlock` in /etc/security/limits.conf at login, \
+                 `LimitMEMLOCK=` in a systemd service, or `--ulimit memlock=-1` for a container",
+                "sudo prlimit --memlock=unlimited --pid $$".into(),
+            ),
         };
         let figure =
             |bytes: Option<u64>, or: &str| bytes.map_or(or.into(), |bytes| bytes.to_string());
         let explanation = format!(
             "the locked-memory limit is too low to pin {length} bytes ({asked} in whole pages; \
-             pinned already {}, soft limit {soft}, hard limit {}); {remedy}",
+             pinned already {}, soft limit {soft}, hard limit {}){advice}",
             figure(self.pinned, "unknown"),
             figure(self.hard, "unlimited"),
         );
-        error.explain(ErrorKind::Exhausted, explanation)
+        error.explain(ErrorKind::Exhausted, explanation).with_remedy(remedy)
     }
 }
 

@@ -41,7 +41,9 @@ impl MemoryRegion {
         };
         // SAFETY: the caller lends the memory for as long as the region exists.
         let (reply, driver) = unsafe { pd.file().call_unchecked("reg_mr", &request, driver_in) }
-            .map_err(|error| explain(error, address, request.length, access))?;
+            .map_err(|error| {
+                explain(error, pd.file().driver_id, address, request.length, access)
+            })?;
         let region = Self {
             handle: Handle::new(pd.file(), reply.mr_handle, |file, mr_handle| {
                 file.call("dereg_mr", &DeregMr { mr_handle })
@@ -99,9 +101,9 @@ impl Registration for MemoryRegion {
     }
 }
 
-fn explain(error: Error, start: u64, length: u64, access: Access) -> Error {
+fn explain(error: Error, driver: u32, start: u64, length: u64, access: Access) -> Error {
     match error.errno() {
-        libc::ENOMEM | libc::EPERM => Budget::of_this_process().explain(error, start, length),
+        libc::ENOMEM | libc::EPERM => Budget::of_this_process(driver).explain(error, start, length),
         libc::EFAULT => {
             let writes = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
             let cause = if access.intersects(writes) {
@@ -125,7 +127,7 @@ mod tests {
     #[test]
     fn a_fault_blames_read_only_memory_only_if_writes_were_asked_for() {
         let message =
-            |access| explain(Error::os("reg_mr", Errno::FAULT), 0x1000, 64, access).to_string();
+            |access| explain(Error::os("reg_mr", Errno::FAULT), 0, 0x1000, 64, access).to_string();
         assert!(
             message(Access::LOCAL_WRITE).contains("64 bytes at 0x1000 are unmapped, read-only")
         );

@@ -2,13 +2,14 @@
 
 use super::sysfs::Root;
 use crate::contract::{Error, ErrorKind, Result};
+use crate::machine::Quoted;
 use rdma_verbs_sys::nldev::CharDevice;
-use rustix::fs::{major, makedev, minor};
+use rustix::fs::{StatVfsMountFlags, major, makedev, minor, statvfs};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const VERB: &str = "open_device";
 
@@ -60,45 +61,56 @@ impl Node {
             (true, number) => format!("character device {}:{}", major(number), minor(number)),
             (false, _) => "no character device".into(),
         };
+        let Self { path, major, minor, .. } = self;
         let message = format!(
-            "{} is {what}, but the kernel's device is {}:{}; remove it and {}",
-            self.describe(found),
-            self.major,
-            self.minor,
-            self.how_to_make()
+            "{} is {what}, but the kernel's device is {major}:{minor}",
+            self.describe(found)
         );
-        Err(Error::new(ErrorKind::NoDevice, VERB, message))
+        let remedy = format!("rm {} && {}", Quoted(path), self.mknod());
+        Err(Error::new(ErrorKind::NoDevice, VERB, message).with_remedy(remedy))
     }
 
     fn unreachable(&self, cause: io::Error) -> Error {
-        let (path, error) = (&self.path, Error::os(VERB, cause));
-
+        let (path, folder) = (&self.path, Quoted(self.folder()));
+        let error = Error::os(VERB, cause);
         match error.errno() {
-            libc::ENOENT => error.explain(
-                ErrorKind::NoDevice,
-                format_args!("{path:?} is missing; {}", self.how_to_make()),
-            ),
-            _ => error
-                .context(format_args!("cannot reach {path:?}; check the folders that lead to it")),
+            libc::ENOENT => error
+                .explain(
+                    ErrorKind::NoDevice,
+                    format_args!("{path:?} is missing; a container needs `--device {folder}`"),
+                )
+                .with_remedy(format_args!("mkdir -p {folder} && {}", self.mknod())),
+            libc::EACCES => error
+                .context(format_args!("user {} may not enter the folder of {path:?}", user()))
+                .with_remedy(format_args!("chmod a+rx {folder}")),
+            _ => error.context(format_args!("cannot reach {path:?}")),
         }
     }
 
     fn refused(&self, found: &Metadata, cause: io::Error) -> Error {
-        let error = Error::os(VERB, cause);
-        let remedy = match error.errno() {
-            libc::EACCES => {
-                "; it needs read and write permission, on a mount without `nodev`: join its group, \
-                 or have a udev rule give it mode 0666"
-            }
-            libc::EPERM => {
-                "; a device cgroup forbids it, or the device belongs to another network namespace: \
-                 pass it to the container"
-            }
-            libc::ENXIO => "; the device has gone since it was listed",
-            _ => "",
+        let (error, path) = (Error::os(VERB, cause), Quoted(&self.path));
+        let because = |why: &str| {
+            let (user, node) = (user(), self.describe(found));
+            error.clone().context(format_args!("user {user} cannot open {node}{why}"))
         };
-        let user = rustix::process::geteuid().as_raw();
-        error.context(format_args!("user {user} cannot open {}{remedy}", self.describe(found)))
+        let forbids_devices =
+            statvfs(&self.path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NODEV));
+        match error.errno() {
+            libc::EACCES if found.mode() & 0o006 != 0o006 => because(
+                "; it needs read and write permission, which a udev rule with MODE=\"0666\" \
+                 gives for good",
+            )
+            .with_remedy(format_args!("chmod 0666 {path}")),
+            libc::EACCES if forbids_devices => because("; its file system is mounted with `nodev`")
+                .with_remedy(format_args!("mount -o remount,dev \"$(stat -c %m {path})\"")),
+            libc::EACCES => because("; a security module or an access list forbids it"),
+            libc::EPERM => because(
+                "; a device cgroup forbids it, or the device belongs to another network namespace: \
+                 pass it to the container",
+            ),
+            libc::ENXIO => because("; the device has gone since it was listed"),
+            _ => because(""),
+        }
     }
 
     fn describe(&self, found: &Metadata) -> String {
@@ -106,12 +118,17 @@ impl Node {
         format!("{path:?} (owner {}, group {}, mode {mode:04o})", found.uid(), found.gid())
     }
 
-    fn how_to_make(&self) -> String {
-        let Self { path, major, minor, .. } = self;
-        format!(
-            "run `mknod -m 0666 {path:?} c {major} {minor}`, or pass the device to the container"
-        )
+    fn folder(&self) -> &Path {
+        self.path.parent().expect("a node is in a folder")
     }
+
+    fn mknod(&self) -> String {
+        format!("mknod -m 0666 {} c {} {}", Quoted(&self.path), self.major, self.minor)
+    }
+}
+
+fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
 }
 
 #[cfg(test)]

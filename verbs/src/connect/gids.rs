@@ -1,7 +1,7 @@
 //! Choosing GIDs. Peers exchange addresses, never table slots, and each finds its slot last.
 
 use crate::limits::invalid;
-use crate::{Context, Error, ErrorKind, Gid, GidEntry, GidType, Result};
+use crate::{Context, Endpoint, Error, ErrorKind, Gid, GidEntry, GidType, Result, diagnosis};
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
@@ -31,21 +31,33 @@ fn common_prefix(a: Gid, b: Gid) -> u32 {
     (u128::from_be_bytes(a.0) ^ u128::from_be_bytes(b.0)).leading_zeros()
 }
 
-fn live_entries(context: &Context, port: u8) -> Result<Vec<GidEntry>> {
-    let mut table = context.query_gids(port)?;
-    if table.is_empty() {
-        let name = context.device().name();
-        let message = format_args!(
-            "{name} port {port} has no GID; bring its network interface up and give it an IP address"
-        );
-        return Err(Error::new(ErrorKind::Unreachable, "select_gid", message));
+/// The slots that can carry traffic, the best first: those with the address `only`, or else all.
+fn usable_entries(context: &Context, port: u8, only: Option<Gid>) -> Result<Vec<GidEntry>> {
+    const VERB: &str = "select_gid";
+    let place = diagnosis::working_port(VERB, context, port)?;
+    let table = context.query_gids(port)?;
+    let is_wanted = |entry: &GidEntry| only.is_none_or(|only| only == entry.gid);
+    let mut wanted: Vec<_> = table.iter().copied().filter(is_wanted).collect();
+    if let Some(only) = only {
+        let Some(entry) = wanted.first() else {
+            let live = list_entries(&table);
+            return Err(invalid(VERB, format_args!("gid is {only}, but {place} has {live}")));
+        };
+        // The same address may be there as RoCE v1 too, which needs no owner.
+        if wanted.len() == 1 {
+            place.check_owned(entry)?;
+        }
     }
-    table.sort_by_key(|entry| Reverse(merit(typed(entry))));
-    Ok(table)
+    wanted.retain(|entry| place.check_owned(entry).is_ok());
+    if wanted.is_empty() {
+        return Err(place.no_address());
+    }
+    wanted.sort_by_key(|entry| Reverse(merit(typed(entry))));
+    Ok(wanted)
 }
 
 pub(crate) fn select_gid(context: &Context, port: u8, peer: Option<Gid>) -> Result<GidEntry> {
-    let mut table = live_entries(context, port)?;
+    let mut table = usable_entries(context, port, None)?;
     if let Some(peer) = peer {
         table.sort_by_key(|entry| {
             let alike = (
@@ -62,16 +74,7 @@ pub(crate) fn select_gid(context: &Context, port: u8, peer: Option<Gid>) -> Resu
 ///
 /// An endpoint holds only the first few, so the best of every kind comes before any kind's second.
 pub(super) fn offered(context: &Context, port: u8, only: Option<Gid>) -> Result<Vec<TypedGid>> {
-    let table = live_entries(context, port)?;
-    let wanted = table.iter().map(typed).filter(|(gid, _)| only.is_none_or(|only| only == *gid));
-    let wanted: Vec<_> = wanted.collect();
-    if let (Some(only), []) = (only, wanted.as_slice()) {
-        let (name, live) = (context.device().name(), list_entries(&table));
-        return Err(invalid(
-            "select_gid",
-            format_args!("gid is {only}, but {name} port {port} has {live}"),
-        ));
-    }
+    let wanted: Vec<_> = usable_entries(context, port, only)?.iter().map(typed).collect();
     let kinds = wanted.chunk_by(|a, b| merit(*a) == merit(*b));
     let mut ranked: Vec<_> = kinds.flat_map(|kind| kind.iter().copied().enumerate()).collect();
     ranked.sort_by_key(|(place_in_kind, _)| *place_in_kind);
@@ -95,6 +98,15 @@ pub(super) fn pair(local: &[TypedGid], remote: &[TypedGid]) -> Result<(TypedGid,
         let message = format_args!("the two ends have no GID of the same type and IP version: this one has {local}, the peer has {remote}");
         Error::new(ErrorKind::Unreachable, "connect", message)
     })
+}
+
+impl Endpoint {
+    /// This end's GID and the peer's, as a connection between the two would choose them.
+    ///
+    /// The error is for two ends that share no GID type and IP version, and lists what each has.
+    pub fn match_gids(&self, peer: &Self) -> Result<(Gid, Gid)> {
+        pair(self.gids(), peer.gids()).map(|((ours, _), theirs)| (ours, theirs))
+    }
 }
 
 /// The slot that holds `gid` now.
