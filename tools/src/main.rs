@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod completions;
+mod doctor;
 mod interrupt;
 mod link;
 mod loopback;
@@ -12,6 +13,7 @@ mod perf;
 mod pingpong;
 mod query;
 mod rendezvous;
+mod software_devices;
 mod tuning;
 mod watchdog;
 
@@ -35,8 +37,12 @@ enum Command {
     Devices(devices::Options),
     /// Print each device's identity and ports, as ibv_devinfo does
     Devinfo(devinfo::Options),
+    /// Find what keeps RDMA from working, on this machine or between two
+    Doctor(doctor::Options),
     /// List the live GIDs of each port, with their types and network interfaces
     Gids(gids::Options),
+    /// Make or delete a soft-RoCE or soft-iWARP device
+    Link(software_devices::Options),
     /// Measure the latency or the bandwidth of sends, writes, reads or atomics
     Perf(perf::Options),
     /// Bounce messages off a peer, which may be ibv_rc_pingpong, and time them
@@ -48,7 +54,9 @@ fn main() -> ExitCode {
         Command::Completions(options) => completions::run(&options, Command::command()),
         Command::Devices(options) => devices::run(&options),
         Command::Devinfo(options) => devinfo::run(&options),
+        Command::Doctor(options) => doctor::run(&options),
         Command::Gids(options) => gids::run(&options),
+        Command::Link(options) => software_devices::run(&options),
         Command::Perf(options) => perf::run(&options),
         Command::Pingpong(options) => pingpong::run(&options),
     };

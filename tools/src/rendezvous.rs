@@ -30,6 +30,11 @@ pub struct Rendezvous {
 }
 
 impl Rendezvous {
+    /// Whether the command line says who the other end is.
+    pub fn names_a_peer(&self) -> bool {
+        self.host.is_some() || self.loopback
+    }
+
     /// Meets the peer, and runs this end of the tool.
     pub fn run(&self, end: impl FnOnce(Link) -> Result<()>) -> Result<()> {
         let timeout = Duration::from_secs(self.timeout.into());
