@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: name `rdma-verbs` instead.
 
+pub mod cm;
 pub mod completions;
 pub mod contract;
 mod kernel;
@@ -19,6 +20,10 @@ use std::sync::Arc;
 /// Lists the devices of every provider, and the kernel devices that no provider drives.
 pub fn devices() -> contract::Result<Vec<Arc<dyn contract::Device>>> {
     let mut devices = kernel::devices()?;
-    devices.push(shm::built_in(|| kernel::devices().is_ok_and(|found| !found.is_empty())));
+    devices.push(shm0());
     Ok(devices)
+}
+
+fn shm0() -> Arc<dyn contract::Device> {
+    shm::built_in(|| kernel::devices().is_ok_and(|found| !found.is_empty()))
 }

@@ -20,6 +20,7 @@ pub const IN_KERNEL_HEADERS: &[&[Declaration]] = &[
     crate::nldev::abi::DECLARED,
     crate::rxe::DECLARED,
     crate::siw::DECLARED,
+    crate::ucma::abi::DECLARED,
     crate::uverbs::command::DECLARED,
     crate::uverbs::cq::DECLARED,
     crate::uverbs::datagram::DECLARED,

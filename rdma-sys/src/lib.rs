@@ -8,6 +8,7 @@ pub mod declare;
 pub mod nldev;
 pub mod rxe;
 pub mod siw;
+pub mod ucma;
 pub mod uverbs;
 
 pub use rustix::io::Errno;

@@ -15,6 +15,7 @@ const KERNEL_HEADERS: &[&str] = &[
     "rdma/ib_user_ioctl_verbs.h",
     "rdma/ib_user_verbs.h",
     "rdma/rdma_netlink.h",
+    "rdma/rdma_user_cm.h",
     "rdma/rdma_user_ioctl_cmds.h",
     "rdma/rdma_user_rxe.h",
     "rdma/siw-abi.h",

@@ -2,6 +2,9 @@
 
 mod atomic;
 mod batch;
+mod cm;
+mod cm_ends;
+mod cm_life;
 mod commands;
 mod connect;
 mod device;
@@ -38,6 +41,8 @@ fn main() -> ExitCode {
         segments::add,
         atomic::add,
         batch::add,
+        cm::add,
+        cm_life::add,
         commands::add,
         connect::add,
         device::add,

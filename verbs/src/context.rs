@@ -7,7 +7,7 @@ use crate::{
 };
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 /// An open device. Clones share it, and everything made from it keeps it open.
 ///
@@ -114,6 +114,10 @@ impl Context {
         CompletionQueue::new(self, capacity, 0)
     }
 
+    pub(crate) fn downgrade(&self) -> WeakContext {
+        WeakContext(Arc::downgrade(&self.0))
+    }
+
     pub(crate) fn provider(&self) -> &dyn contract::Context {
         &*self.0.provider
     }
@@ -173,6 +177,15 @@ impl Context {
                 "the {what} belongs to another context; open the device once and clone the context"
             ),
         ))
+    }
+}
+
+/// A context that may have been closed.
+pub(crate) struct WeakContext(Weak<Inner>);
+
+impl WeakContext {
+    pub(crate) fn upgrade(&self) -> Option<Context> {
+        self.0.upgrade().map(Context)
     }
 }
 

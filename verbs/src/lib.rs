@@ -48,6 +48,7 @@
 //! memory, caller-chosen ids and `unsafe` posting. Both share devices, contexts, protection
 //! domains and [`QueuePairHandle`].
 
+pub mod cm;
 mod connect;
 mod context;
 mod control;

@@ -36,6 +36,12 @@ pub enum ErrorKind {
     Exhausted,
     /// There is no path to the peer.
     Unreachable,
+    /// Nobody listens at the address, or the listener said no.
+    Refused,
+    /// The connection has ended.
+    Disconnected,
+    /// Something else has the port.
+    AddressInUse,
     /// The wait ended with nothing to report.
     TimedOut,
     /// The object belongs to the process that this one was forked from.
@@ -55,6 +61,8 @@ impl ErrorKind {
             libc::EOPNOTSUPP | libc::EPROTONOSUPPORT | libc::ENOSYS => Self::Unsupported,
             libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ENOBUFS => Self::Exhausted,
             libc::EHOSTUNREACH | libc::ENETUNREACH => Self::Unreachable,
+            libc::ECONNREFUSED => Self::Refused,
+            libc::EADDRINUSE => Self::AddressInUse,
             libc::ETIMEDOUT => Self::TimedOut,
             _ => Self::Other,
         }
@@ -68,6 +76,9 @@ impl ErrorKind {
             Self::Unsupported => libc::EOPNOTSUPP,
             Self::Exhausted => libc::ENOMEM,
             Self::Unreachable => libc::EHOSTUNREACH,
+            Self::Refused => libc::ECONNREFUSED,
+            Self::Disconnected => libc::ECONNRESET,
+            Self::AddressInUse => libc::EADDRINUSE,
             Self::TimedOut => libc::ETIMEDOUT,
             Self::WorkFailed | Self::Other => libc::EIO,
         }

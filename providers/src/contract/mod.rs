@@ -15,7 +15,7 @@ mod event;
 mod features;
 mod memory;
 mod offloads;
-mod open_enum;
+pub(crate) mod open_enum;
 mod queue_pair;
 mod rings;
 mod timers;

@@ -28,16 +28,16 @@ pub(super) enum Seat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Address {
+pub(crate) struct Address {
     /// This boot and this network namespace, which is as far as abstract sockets reach.
     machine: [u8; 6],
     /// 0 for `shm0`, and random for a test network.
     network: u32,
-    pub(super) user: u32,
+    pub(crate) user: u32,
 }
 
 impl Address {
-    pub(super) fn here(network: u32) -> Self {
+    pub(crate) fn here(network: u32) -> Self {
         // Without /proc every machine looks alike, and a foreign peer is merely silent.
         let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |found| found.ino());
@@ -49,7 +49,7 @@ impl Address {
         Self { machine, network, user: rustix::process::geteuid().as_raw() }
     }
 
-    pub(super) fn gid(self) -> Gid {
+    pub(crate) fn gid(self) -> Gid {
         let parts =
             [&PREFIX[..], &self.machine, &self.network.to_be_bytes(), &self.user.to_be_bytes()];
         Gid(parts.concat().try_into().expect("the parts make 16 bytes"))
@@ -61,7 +61,7 @@ impl Address {
         hash.finish()
     }
 
-    pub(super) fn lid(self) -> u16 {
+    pub(crate) fn lid(self) -> u16 {
         (self.guid() % LAST_UNICAST_LID + 1) as u16
     }
 
@@ -114,6 +114,12 @@ impl Address {
             self.user
         );
         Error::new(ErrorKind::PermissionDenied, verb, message)
+    }
+
+    /// Where the connection manager's listener on a port is.
+    pub(crate) fn port_socket(self, port: u16) -> rustix::io::Result<SocketAddrUnix> {
+        let name = format!("rdma-verbs/{}/{:x}/port/{port}", self.user, self.network);
+        SocketAddrUnix::new_abstract_name(name.as_bytes())
     }
 
     /// Where the owner of a block of queue pair numbers listens.

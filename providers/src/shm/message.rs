@@ -72,12 +72,12 @@ pub(super) struct Description {
     pub(super) pool_offset: u64,
 }
 
-pub(super) fn socket(flags: SocketFlags) -> Result<OwnedFd, Errno> {
+pub(crate) fn socket(flags: SocketFlags) -> Result<OwnedFd, Errno> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)
 }
 
 /// Sends without blocking, and without SIGPIPE.
-pub(super) fn send(
+pub(crate) fn send(
     socket: impl AsFd,
     message: &(impl IntoBytes + Immutable),
     files: &[BorrowedFd<'_>],
@@ -119,14 +119,14 @@ pub(super) fn receive<T: FromBytes + IntoBytes>(
 }
 
 /// Who is at the other end of a socket.
-pub(super) struct Owner {
-    pub(super) uid: u32,
+pub(crate) struct Owner {
+    pub(crate) uid: u32,
     /// `None` from another pid namespace.
     pub(super) pid: Option<Pid>,
 }
 
 // By nix, as rustix's form of this cannot hold the pid 0 that another namespace gives.
-pub(super) fn owner(socket: &OwnedFd) -> Result<Owner, Errno> {
+pub(crate) fn owner(socket: &impl AsFd) -> Result<Owner, Errno> {
     let found = getsockopt(socket, PeerCredentials)
         .map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
     Ok(Owner { uid: found.uid(), pid: Pid::from_raw(found.pid()) })

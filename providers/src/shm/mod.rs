@@ -28,7 +28,7 @@ mod layout;
 mod link;
 mod listener;
 mod mailbox;
-mod message;
+pub(crate) mod message;
 mod multicast;
 mod peer;
 mod poll;
@@ -47,6 +47,7 @@ mod srq;
 mod weak_map;
 mod window;
 
+pub(crate) use address::Address;
 pub use device::TestNetwork;
 pub(crate) use device::built_in;
 pub(crate) use poll::Poller;
@@ -63,6 +64,6 @@ mod sync {
 }
 
 /// A forked child inherits the standard library's seed, so the process and the time are mixed in.
-fn random() -> u64 {
+pub(crate) fn random() -> u64 {
     RandomState::new().hash_one((std::process::id(), std::time::Instant::now()))
 }

@@ -158,7 +158,6 @@ impl QueuePairHandle {
         let context = self.pd().context();
         context.require("endpoint", Features::ENDPOINT_CONNECT)?;
         let (device, link) = (context.attributes(), context.query_port(port)?);
-        let depth = |most: u32| options.read_depth.unwrap_or(most.min(options::READ_DEPTH) as u8);
         // A random start keeps packets of an earlier connection out of this one.
         let psn = RandomState::new().hash_one(self.id()) as u32 >> 8;
         let gids = gids::offered(context, port, options.gid)?;
@@ -166,8 +165,8 @@ impl QueuePairHandle {
         endpoint.qp_type = Some(self.qp_type());
         endpoint.lid = link.lid;
         endpoint.mtu = options.mtu.unwrap_or(link.active_mtu);
-        endpoint.initiator_depth = depth(device.max_qp_init_rd_atom);
-        endpoint.responder_depth = depth(device.max_qp_rd_atom);
+        endpoint.initiator_depth = options.read_depth_within(device.max_qp_init_rd_atom);
+        endpoint.responder_depth = options.read_depth_within(device.max_qp_rd_atom);
 
         Ok(endpoint)
     }

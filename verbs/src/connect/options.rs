@@ -4,7 +4,7 @@ use crate::{Access, AckTimeout, Context, Gid, Mtu, Result, RnrTimer};
 use std::time::Duration;
 
 /// The default number of reads and atomics in flight, where the device allows it.
-pub(super) const READ_DEPTH: u32 = 16;
+const READ_DEPTH: u32 = 16;
 
 /// The default key of UD queue pairs, which `ibv_ud_pingpong` uses too.
 pub(super) const QKEY: u32 = 0x1111_1111;
@@ -74,6 +74,11 @@ impl Default for ConnectOptions {
 }
 
 impl ConnectOptions {
+    /// The read depth on a device that allows `most`.
+    pub(crate) fn read_depth_within(&self, most: u32) -> u8 {
+        self.read_depth.unwrap_or(most.min(READ_DEPTH) as u8)
+    }
+
     /// Refuses now what would otherwise stop `connect` halfway.
     pub(super) fn check(&self, context: &Context) -> Result<()> {
         let device = context.attributes();

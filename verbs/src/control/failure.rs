@@ -46,6 +46,15 @@ impl QueuePairHandle {
         matches!(state, Ok(None | Some(QpState::ERR)))
     }
 
+    /// Fails it for the end of a connection, unless a reset has parted the two. `is_ours` runs under
+    /// the lock that a reset needs.
+    pub(crate) fn fail_disconnected(&self, is_ours: impl FnOnce() -> bool) {
+        if let Some(mut tracked) = self.lock("modify_qp").ok().filter(|_| is_ours()) {
+            self.0.failures.note(Cause::Disconnected);
+            let _ = self.enter_error(&mut tracked);
+        }
+    }
+
     pub(super) fn enter_error(&self, tracked: &mut Tracked) -> Result<()> {
         // First, so that no receive slips in behind the device's flush.
         self.enter(tracked, QpState::ERR);

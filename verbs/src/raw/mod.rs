@@ -32,6 +32,7 @@
 //! ```
 
 mod channel;
+pub mod cm;
 mod completion;
 mod completion_queue;
 mod queue_pair;
