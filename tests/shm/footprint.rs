@@ -1,8 +1,7 @@
 //! What a process needs of its machine, and what it leaves there.
 
-use crate::observe::{MEMORY_FILE, Thread, descriptors, eventually, memory_files};
+use crate::observe::{MEMORY_FILE, Thread, assert_flat, descriptors, eventually};
 use crate::peer::{Line, Peer, greet, in_both, is_first, steady};
-use anyhow::Context;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, setrlimit};
@@ -70,20 +69,7 @@ fn vanishing_peers_leave_nothing_behind(device: &Device) -> Result<()> {
             peer.finish()
         }
     };
-    let held = || {
-        let Resources { descriptors, mappings, mapped_bytes, .. } = Resources::now()?;
-        let blocks = memory_files(Pid::this())?.iter().sum();
-        anyhow::Ok([descriptors as u64, mappings as u64, mapped_bytes, blocks])
-    };
-    (0..4).try_for_each(visit)?;
-    let before = held()?;
-    (0..16).try_for_each(visit)?;
-    // The device's thread closes the last peer's socket in its own time.
-    let flat = eventually("all is released", || {
-        Ok(held()?.iter().zip(before).all(|(now, before)| *now <= before))
-    });
-    let after = held()?;
-    flat.with_context(|| format!("descriptors, mappings, bytes, blocks: {before:?} to {after:?}"))
+    assert_flat(4, 16, visit)
 }
 
 fn needs_no_locked_memory_and_few_descriptors(device: &Device) -> Result<()> {

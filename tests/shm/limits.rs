@@ -1,9 +1,11 @@
 //! Test devices with chosen limits.
 
 use crate::peer::steady;
+use rdma_verbs::raw::{MemoryWindow, WindowType};
 use rdma_verbs::testing::{Limits, Network};
 use rdma_verbs::{
-    Access, AtomicSupport, Context, Device, ErrorKind, Features, Mtu, PostError, ProtectionDomain,
+    Access, AtomicSupport, Context, Device, ErrorKind, Features, Gid, Mtu, PostError,
+    ProtectionDomain,
 };
 use rdma_verbs_tests::*;
 use std::fmt::Debug;
@@ -50,7 +52,21 @@ fn counts_are_refused_by_name(_: &Device) -> Result<()> {
     let pd = domain(|limits| (limits.max_mr, limits.max_qp) = (3, 3))?;
     let cq = pd.context().create_cq(64)?;
     assert_three("max_mr", || pd.region(8, Access::empty()))?;
-    assert_three("max_qp", || pd.rc_queue_pair(&cq).depth(1).build())
+    assert_three("max_qp", || pd.rc_queue_pair(&cq).depth(1).build())?;
+
+    let pd = domain(|limits| {
+        (limits.max_srq, limits.max_mw, limits.max_ah, limits.max_total_mcast_qp_attach) =
+            (3, 3, 3, 3);
+    })?;
+    let cq = pd.context().create_cq(64)?;
+    assert_three("max_srq", || pd.shared_recv_queue(&cq, 1))?;
+    assert_three("max_mw", || MemoryWindow::alloc(&pd, WindowType::Two))?;
+    let qp = pd.ud_queue_pair(&cq).depth(1).build()?;
+    assert_three("max_ah", || qp.destination(&qp.endpoint()?))?;
+    assert_three("max_total_mcast_qp_attach", || {
+        let qp = pd.ud_queue_pair(&cq).depth(0).build()?;
+        qp.attach_multicast(Gid([0xff; 16]), 0).map(|()| qp)
+    })
 }
 
 /// The limit is taken, and one more is not.
@@ -109,6 +125,7 @@ fn limits_above_the_defaults_are_refused_by_name(_: &Device) -> Result<()> {
     }
     raise!(max_pd, max_mr, max_mr_size, max_cq, max_cqe, max_qp, max_qp_wr, max_sge);
     raise!(max_inline_data, max_qp_rd_atom, max_msg_sz);
+    raise!(max_mw, max_srq, max_srq_wr, max_ah, max_total_mcast_qp_attach);
     Ok(())
 }
 
@@ -143,6 +160,16 @@ fn missing_features_are_refused_by_name(_: &Device) -> Result<()> {
         assert_mentions(error, &[name]);
     }
     exchange(&mut a, &mut b)?;
+
+    let pd = domain(|limits| {
+        limits.features -=
+            Features::SHARED_RECV_QUEUES | Features::DATAGRAMS | Features::MEMORY_WINDOWS;
+    })?;
+    let (attributes, cq) = (pd.context().attributes(), pd.context().create_cq(256)?);
+    assert_eq!((attributes.max_srq, attributes.max_ah, attributes.max_mw), (0, 0, 0));
+    assert_error(pd.shared_recv_queue(&cq, 1), ErrorKind::Unsupported, &["shared receive"]);
+    assert_error(pd.ud_queue_pair(&cq).build(), ErrorKind::Unsupported, &["UD"]);
+    assert_error(MemoryWindow::alloc(&pd, WindowType::One), ErrorKind::Unsupported, &["windows"]);
 
     let end =
         Safe::new(domain(|limits| limits.features -= Features::ENDPOINT_CONNECT)?, &steady())?;

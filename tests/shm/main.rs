@@ -3,7 +3,9 @@
 mod barrier;
 #[path = "../allocation/counter.rs"]
 mod counter;
+mod datagrams;
 mod death;
+mod events;
 mod failure;
 mod faults;
 mod footprint;
@@ -12,8 +14,12 @@ mod limits;
 mod mode;
 mod observe;
 mod peer;
+mod shared;
+mod snare;
 mod traffic;
 mod transfer;
+mod unreliable;
+mod windows;
 
 use rdma_verbs::Provider;
 use rdma_verbs_tests::Suite;
@@ -25,10 +31,15 @@ fn main() -> ExitCode {
     for add in [
         barrier::add,
         death::add,
+        shared::add,
+        datagrams::add,
+        unreliable::add,
         footprint::add,
         traffic::add,
         transfer::add,
         failure::add,
+        windows::add,
+        events::add,
         isolation::add,
         faults::add,
         limits::add,

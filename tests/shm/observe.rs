@@ -64,3 +64,30 @@ pub fn memory_files(pid: Pid) -> Result<Vec<u64>> {
     let files = descriptors(pid)?.into_iter().filter(|(_, name)| name.starts_with(MEMORY_FILE));
     Ok(files.filter_map(|(path, _)| Some(fs::metadata(path).ok()?.blocks())).collect())
 }
+
+/// Checks that `rounds` visits leave the process with no more than the first `warm_up` did.
+pub fn assert_flat(
+    warm_up: u32,
+    rounds: u32,
+    mut visit: impl FnMut(u32) -> Result<()>,
+) -> Result<()> {
+    let held = || {
+        let Resources { descriptors, mappings, mapped_bytes, .. } = Resources::now()?;
+        let blocks = memory_files(Pid::this())?.iter().sum();
+        anyhow::Ok([descriptors as u64, mappings as u64, mapped_bytes, blocks])
+    };
+    (0..warm_up).try_for_each(&mut visit)?;
+    let before = held()?;
+    (0..rounds).try_for_each(visit)?;
+    // The device's thread closes the last peer's socket in its own time.
+    let flat = eventually("all is released", || {
+        Ok(held()?.iter().zip(before).all(|(now, before)| *now <= before))
+    });
+    let after = held()?;
+    flat.with_context(|| format!("descriptors, mappings, bytes, blocks: {before:?} to {after:?}"))
+}
+
+/// How many mappings of any process's memory file this one has.
+pub fn shared_mappings() -> Result<usize> {
+    Ok(fs::read_to_string("/proc/self/maps")?.matches(MEMORY_FILE).count())
+}

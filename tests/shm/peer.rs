@@ -141,6 +141,10 @@ impl Peer {
     /// Returns once every thread has stopped.
     pub fn stop(&mut self) -> Result<()> {
         self.signal(Signal::SIGSTOP)?;
+        self.await_stop()
+    }
+
+    pub fn await_stop(&mut self) -> Result<()> {
         eventually("the peer stops", || {
             let status = waitpid(self.pid(), Some(WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG))?;
             Ok(matches!(status, WaitStatus::Stopped(..)))

@@ -8,7 +8,8 @@ use super::peer::Peer;
 use super::qp::Qp;
 use crate::contract::{self, Access, Error, ErrorKind, Gid, QpAttributes, QpState, QpType, Result};
 use crate::soft::{self, Subject, Ticket};
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
@@ -16,7 +17,8 @@ pub(super) struct QueuePair {
     qp: Arc<Qp>,
     /// The peer, between RTR and RTS.
     found: Mutex<Option<Peer>>,
-    groups: Mutex<HashMap<Gid, Membership>>,
+    /// A group is known by its GID alone, whichever LIDs it was joined with.
+    groups: Mutex<HashMap<Gid, (Membership, HashSet<u16>)>>,
     destroyed: bool,
     _ticket: Ticket,
 }
@@ -141,19 +143,21 @@ impl contract::QueuePair for QueuePair {
         self.remove()
     }
 
-    fn set_membership(&self, group: Gid, _lid: u16, is_member: bool) -> Result<()> {
+    fn set_membership(&self, group: Gid, lid: u16, is_member: bool) -> Result<()> {
         let (host, verb) = (&self.qp.host, if is_member { "attach_mcast" } else { "detach_mcast" });
         host.check_process(verb)?;
         let mut groups = lock(&self.groups);
-        match (is_member, groups.contains_key(&group)) {
-            (true, true) => return Ok(()),
-            (true, false) => {
-                drop(groups.insert(group, Membership::new(host, group, self.qp.number)?))
+        match (groups.entry(group), is_member) {
+            (Entry::Vacant(place), true) => {
+                place.insert((Membership::new(host, group, self.qp.number)?, HashSet::from([lid])));
             }
-            (false, true) => drop(groups.remove(&group)),
-            (false, false) => {
-                let message = format_args!("the queue pair is not in the group {group}");
-                return Err(Error::new(ErrorKind::InvalidArgument, verb, message));
+            (Entry::Vacant(_), false) => {}
+            (Entry::Occupied(mut joined), true) => drop(joined.get_mut().1.insert(lid)),
+            (Entry::Occupied(mut joined), false) => {
+                joined.get_mut().1.remove(&lid);
+                if joined.get().1.is_empty() {
+                    joined.remove();
+                }
             }
         }
         tell_senders(host, group);

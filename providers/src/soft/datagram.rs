@@ -11,7 +11,7 @@ pub(crate) fn effective_qkey(requested: u32, own: u32) -> u32 {
 }
 
 pub(crate) fn is_multicast(gid: Gid) -> bool {
-    gid.0[0] == 0xff
+    gid.to_ip().is_multicast()
 }
 
 /// The InfiniBand route header of a datagram with `length` bytes of payload.
