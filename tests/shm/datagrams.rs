@@ -130,9 +130,15 @@ fn stopped_claimant_holds_up_only_the_flush(device: &Device) -> Result<()> {
     peer.await_stop()?;
     let itself = server.qp.destination(&server.qp.endpoint()?)?;
     server.expect(b"first")?;
-    for _ in 0..5 * DEPTH {
+    for count in 1..5 * DEPTH {
         server.send(&itself, b"overtakes")?;
-        server.expect(b"overtakes")?;
+        // The receives still complete in the order that they were posted.
+        let completion = next_completion(&mut server.received);
+        assert_eq!(
+            (completion.tag(), completion.bytes()),
+            ((count % DEPTH).into(), &b"overtakes"[..])
+        );
+        server.repost(completion)?;
     }
     server.qp.abort()?;
     server.stays_quiet();

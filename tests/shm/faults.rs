@@ -78,7 +78,7 @@ fn every_allocation_can_fail_and_leaks_nothing(_: &Device) -> Result<()> {
             assert_error::<()>(Err(error), ErrorKind::Exhausted, &["as the test asked"]).verb(),
         );
         assert_eq!(Resources::now()?, resources, "after allocation {nth} failed");
-        assert_eq!(memory_files(Pid::this())?, []);
+        assert!(memory_files(Pid::this())?.is_empty());
     }
     verbs.sort_unstable();
     verbs.dedup();

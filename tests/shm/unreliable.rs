@@ -5,9 +5,7 @@ use crate::observe::eventually;
 use crate::peer::{Line, Peer};
 use nix::sys::signal::Signal;
 use rdma_verbs::service::Uc;
-use rdma_verbs::{
-    CompletionQueue, Device, QpState, QueuePair, RemoteKey, RemoteRegion, Status,
-};
+use rdma_verbs::{CompletionQueue, Device, QpState, QueuePair, RemoteKey, RemoteRegion, Status};
 use rdma_verbs_tests::*;
 
 pub fn add(suite: &mut Suite) {

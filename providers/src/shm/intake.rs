@@ -50,13 +50,11 @@ impl Qp {
         out.fill(|| {
             let arrived = book.pop(&mut inbox);
             let slot = arrived.or_else(|| flush.then(|| book.recall())?)?;
-            let (id, pieces) = book.read(slot);
-            let completion = match arrived {
+            let (id, pieces) = book.retire(slot);
+            Some(match arrived {
                 Some(_) => self.land(pool, slot, (id, pieces), &mut recent),
                 None => completion(id, FLUSHED, self.number),
-            };
-            book.retire(slot);
-            Some(completion)
+            })
         });
     }
 
@@ -106,7 +104,7 @@ impl Qp {
                 let skip = skipped.saturating_sub(stretch.offset).min(stretch.far.length);
                 let [from, to] =
                     [stretch.local, stretch.far.address].map(|start| at(start + u64::from(skip)));
-                // SAFETY: the receive is outstanding, so its pieces are ours to write, and the message
+                // SAFETY: the receive has not completed yet, so its pieces are ours to write, and the message
                 // lies within its cell or its parcel.
                 unsafe { copy(from, to, (stretch.far.length - skip) as usize) };
             }

@@ -23,23 +23,22 @@ pub(super) struct Pool {
     records: Mutex<Records>,
 }
 
-/// What is known of each slot. It is private, so no peer can change an id or an address.
+/// What is known of the slots and the receives. It is private, so no peer can change an id or an address.
 struct Records {
-    receives: Vec<Receive>,
-    /// The same number for each receive.
+    /// For each slot that has ever been used, the next one in its [`Inbox`].
+    links: Vec<Option<u32>>,
+    ids: Vec<u64>,
+    /// The same number for each id.
     pieces: Vec<Sge>,
+    /// In a shared queue each slot has the receive of its own number. A queue pair's own receives
+    /// must complete in order, and its senders use only parcels. So there the receives are a ring,
+    /// of which this is the start, and any slot stands for the oldest.
+    oldest: Option<usize>,
     /// The last one freed is used first, so that a shallow queue touches little of the block.
     free: Vec<u32>,
     depth: u32,
     /// Receives that come back unused are dropped, and not offered again.
     is_withdrawn: bool,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Receive {
-    id: u64,
-    /// The next one in its [`Inbox`].
-    next: Option<u32>,
 }
 
 /// The first and the last of the slots that wait for one queue pair's poller.
@@ -66,8 +65,10 @@ impl Pool {
         for position in (0..shape.slots.into()).step_by(1024) {
             block.row(position).store(0, Ordering::Relaxed);
         }
-        let (receives, pieces, free) = Default::default();
-        let records = Mutex::new(Records { receives, pieces, free, depth: 0, is_withdrawn: false });
+        let ((links, ids, pieces, free), oldest) =
+            (Default::default(), token.is_none().then_some(0));
+        let records =
+            Mutex::new(Records { links, ids, pieces, oldest, free, depth: 0, is_withdrawn: false });
         let pool = Self { block, offset: part.offset, domain, token, records };
         pool.book().set_depth(depth);
         Ok(pool)
@@ -81,7 +82,7 @@ impl Pool {
 impl Book<'_> {
     /// The receives that have been written and not yet retired.
     pub(super) fn outstanding(&self) -> u32 {
-        (self.records.receives.len() - self.records.free.len()) as u32
+        (self.records.links.len() - self.records.free.len()) as u32
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -91,24 +92,27 @@ impl Book<'_> {
     /// Sizes the records too, so that posting never allocates.
     pub(super) fn set_depth(&mut self, depth: u32) {
         let records = &mut *self.records;
-        let more = (depth as usize).saturating_sub(records.receives.len());
-        records.receives.reserve(more);
-        records.pieces.reserve(more * self.block.shape.pieces as usize);
-        records.free.reserve(depth as usize);
+        let count = records.ids.len().max(depth as usize);
+        records.ids.resize(count, 0);
+        records.pieces.resize(count * self.block.shape.pieces as usize, Sge::default());
+        records.links.reserve(count - records.links.len());
+        records.free.reserve(count - records.free.len());
         records.depth = depth;
     }
 
     /// Puts a receive in a free slot, of which there must be one.
     pub(super) fn write(&mut self, id: u64, pieces: impl Iterator<Item = Sge>) -> u32 {
+        let ahead = self.outstanding() as usize;
         let (records, width) = (&mut *self.records, self.block.shape.pieces as usize);
         let slot = records.free.pop().unwrap_or_else(|| {
-            records.receives.push(Receive::default());
-            records.pieces.resize(records.receives.len() * width, Sge::default());
-            records.receives.len() as u32 - 1
+            records.links.push(None);
+            records.links.len() as u32 - 1
         });
-        records.receives[slot as usize].id = id;
+        let receive =
+            records.oldest.map_or(slot as usize, |oldest| (oldest + ahead) % records.ids.len());
+        records.ids[receive] = id;
         let mut pieces = pieces.filter(|piece| piece.length > 0).fuse();
-        let kept = &mut records.pieces[slot as usize * width..][..width];
+        let kept = &mut records.pieces[receive * width..][..width];
         for (kept, shared) in kept.iter_mut().zip(self.block.descriptor(slot)) {
             *kept = pieces.next().unwrap_or_default();
             shared.set(*kept);
@@ -118,34 +122,34 @@ impl Book<'_> {
 
     pub(super) fn offer(&mut self, slot: u32) {
         if self.records.is_withdrawn {
-            self.retire(slot);
+            self.records.free.push(slot);
         } else {
             self.block.offer(slot);
         }
     }
 
-    /// A receive's id and pieces, of which the last ones may be empty.
-    pub(super) fn read(&self, slot: u32) -> (u64, &[Sge]) {
-        let (slot, width) = (slot as usize, self.block.shape.pieces as usize);
-        (self.records.receives[slot].id, &self.records.pieces[slot * width..][..width])
-    }
-
-    pub(super) fn retire(&mut self, slot: u32) {
-        self.records.free.push(slot);
+    /// Frees a slot whose message is being taken, and gives the id and the pieces of its receive.
+    /// The last pieces may be empty.
+    pub(super) fn retire(&mut self, slot: u32) -> (u64, &[Sge]) {
+        let (records, width) = (&mut *self.records, self.block.shape.pieces as usize);
+        let receive = records.oldest.unwrap_or(slot as usize);
+        records.oldest = records.oldest.map(|oldest| (oldest + 1) % records.ids.len());
+        records.free.push(slot);
+        (records.ids[receive], &records.pieces[receive * width..][..width])
     }
 
     /// Moves what senders have handed in to the end of the inbox, in the order that they did.
     pub(super) fn collect(&mut self, tray: &Tray, inbox: &mut Inbox) {
-        let (receives, mut chain) = (&mut self.records.receives, None);
+        let (links, mut chain) = (&mut self.records.links, None);
         self.block.collect(tray, |slot| {
-            if let Some(receive) = receives.get_mut(slot as usize) {
-                receive.next = chain.map(|(first, _)| first);
+            if let Some(link) = links.get_mut(slot as usize) {
+                *link = chain.map(|(first, _)| first);
                 chain = Some((slot, chain.map_or(slot, |(_, last)| last)));
             }
         });
         inbox.0 = match (inbox.0, chain) {
             (Some((first, joint)), Some((next, last))) => {
-                receives[joint as usize].next = Some(next);
+                links[joint as usize] = Some(next);
                 Some((first, last))
             }
             (earlier, later) => earlier.or(later),
@@ -154,7 +158,7 @@ impl Book<'_> {
 
     pub(super) fn pop(&mut self, inbox: &mut Inbox) -> Option<u32> {
         let (first, last) = inbox.0?;
-        inbox.0 = self.records.receives[first as usize].next.map(|next| (next, last));
+        inbox.0 = self.records.links[first as usize].map(|next| (next, last));
         Some(first)
     }
 
@@ -162,14 +166,14 @@ impl Book<'_> {
     pub(super) fn recall(&mut self) -> Option<u32> {
         let (slot, _) = self.block.claim(OWNER)?;
         self.block.tag(slot).repossess();
-        Some(slot).filter(|slot| (*slot as usize) < self.records.receives.len())
+        Some(slot).filter(|slot| (*slot as usize) < self.records.links.len())
     }
 
     /// Drops every receive that is on offer, now or later, or stops doing so.
     pub(super) fn set_withdrawn(&mut self, is_withdrawn: bool) {
         self.records.is_withdrawn = is_withdrawn;
         while is_withdrawn && let Some(slot) = self.recall() {
-            self.retire(slot);
+            self.records.free.push(slot);
         }
     }
 
@@ -181,7 +185,7 @@ impl Book<'_> {
         is_awaited: impl Fn(Claimant) -> bool,
     ) -> bool {
         let mut awaits = false;
-        for slot in 0..self.records.receives.len() as u32 {
+        for slot in 0..self.records.links.len() as u32 {
             match self.block.tag(slot).holder() {
                 None => {}
                 Some(Holder::Claimant(claimant)) if !is_gone(claimant) => {
