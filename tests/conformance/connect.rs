@@ -62,7 +62,7 @@ fn only_once<E: End>(device: &Device) -> Result<()> {
     assert_error(
         a.handle().connect(&b.handle().endpoint()?),
         ErrorKind::InvalidState,
-        &["RTS", "once"],
+        &["RTS", "reset it first"],
     );
     exchange(&mut a, &mut b)
 }

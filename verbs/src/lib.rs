@@ -65,6 +65,8 @@ mod queues;
 pub mod raw;
 mod refusal;
 pub mod testing;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 mod wait;
 mod wire;
 

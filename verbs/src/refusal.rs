@@ -176,6 +176,13 @@ pub struct Rejected<T, E = PostError> {
     pub memory: T,
 }
 
+#[cfg(feature = "tokio")]
+impl<T> Rejected<T> {
+    pub(crate) fn widen(self) -> Rejected<T, Error> {
+        Rejected { error: self.error.into(), memory: self.memory }
+    }
+}
+
 impl<T, E: fmt::Display> fmt::Display for Rejected<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)

@@ -11,6 +11,8 @@ use crate::limits::{at_most, not_zero};
 use crate::{Access, Buffer, Error, ErrorKind, Memory, ProtectionDomain, Rejected, Result};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{self, Poll, Waker};
 use std::{fmt, iter};
 
 const VERB: &str = "buffer_pool";
@@ -18,7 +20,19 @@ const CACHE_LINE: usize = 64;
 /// The longest message of any transport.
 pub(super) const MAX_CAPACITY: usize = 1 << 31;
 /// Stands in the atomic list once the pool has gone.
-const CLOSED: *mut Header = ptr::dangling_mut();
+const CLOSED: *mut Header = ptr::without_provenance_mut(1);
+/// Stands in the atomic list, which is empty, while a task waits for a buffer.
+const AWAITED: *mut Header = ptr::without_provenance_mut(3);
+
+/// Headers are aligned, so only the two marks are odd.
+#[inline(always)]
+fn is_mark(first: *mut Header) -> bool {
+    first.addr() % 2 == 1
+}
+
+fn unmarked(first: *mut Header) -> *mut Header {
+    if is_mark(first) { ptr::null_mut() } else { first }
+}
 
 /// Equal [`Buffer`]s that share one registration. A buffer may outlive its pool.
 ///
@@ -44,6 +58,7 @@ pub(super) struct Store {
     /// Reached only through pointers, so that each buffer can own its element.
     headers: Vec<Header>,
     capacity: usize,
+    waiting: Mutex<Option<Waker>>,
     _memory: View,
 }
 
@@ -115,6 +130,7 @@ impl BufferPool {
             owners: AtomicUsize::new(count + 1),
             headers,
             capacity,
+            waiting: Mutex::default(),
             _memory: memory,
         };
         let store = NonNull::from(Box::leak(Box::new(store)));
@@ -140,7 +156,8 @@ impl BufferPool {
     /// Takes an empty buffer.
     #[inline(always)]
     pub fn take(&mut self) -> Result<Buffer, PoolEmpty> {
-        if self.free.is_null() {
+        // Only the pool sets a mark, so none can come between the load and the swap.
+        if self.free.is_null() && self.store().returned.load(Ordering::Relaxed) != AWAITED {
             // Acquire: pairs with the release in `give_back`, after the last owner's writes.
             self.free = self.store().returned.swap(ptr::null_mut(), Ordering::Acquire);
         }
@@ -152,6 +169,23 @@ impl BufferPool {
         };
         buffer.clear();
         Ok(buffer)
+    }
+
+    /// Takes an empty buffer, or has the task woken when one comes back. Only the latest task is woken.
+    pub fn poll_take(&mut self, cx: &mut task::Context<'_>) -> Poll<Buffer> {
+        loop {
+            if let Ok(buffer) = self.take() {
+                return Poll::Ready(buffer);
+            }
+            let store = self.store();
+            let _replaced = store.waiting().replace(cx.waker().clone());
+            // Whoever replaces the mark wakes the task afterwards, and so finds this waker.
+            let (empty, order) = (ptr::null_mut(), Ordering::AcqRel);
+            let marked = store.returned.compare_exchange(empty, AWAITED, order, Ordering::Acquire);
+            if marked.is_ok() || marked == Err(AWAITED) {
+                return Poll::Pending;
+            }
+        }
     }
 
     /// The number of buffers, in use or not.
@@ -180,7 +214,7 @@ impl Drop for BufferPool {
                 NonNull::new(unsafe { header.as_ref().next })
             })
         };
-        let back = walk(self.free).count() + walk(returned).count();
+        let back = walk(self.free).count() + walk(unmarked(returned)).count();
         // SAFETY: the pool gives up its own share, and those of the buffers that it holds.
         unsafe { Store::release(self.store.as_ptr(), back + 1) }
     }
@@ -199,7 +233,7 @@ impl Store {
             let store = (*header).store;
             let returned = &raw const (*store).returned;
             let mut first = (*returned).load(Ordering::Relaxed);
-            while first != CLOSED {
+            while !is_mark(first) {
                 (*header).next = first;
                 match (*returned).compare_exchange_weak(
                     first,
@@ -211,8 +245,35 @@ impl Store {
                     Err(current) => first = current,
                 }
             }
-            Self::release(store.cast_mut(), 1);
+            Self::give_back_at_mark(header);
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`give_back`](Self::give_back).
+    #[cold]
+    #[inline(never)]
+    unsafe fn give_back_at_mark(header: *mut Header) {
+        // SAFETY: the buffer is an owner of the store, and takes a second share for the time after
+        // it is back on the list.
+        unsafe {
+            let store = (*header).store;
+            (*store).owners.fetch_add(1, Ordering::Relaxed);
+            let push = |first| {
+                (*header).next = unmarked(first);
+                (first != CLOSED).then_some(header)
+            };
+            let is_back =
+                (*store).returned.fetch_update(Ordering::AcqRel, Ordering::Acquire, push).is_ok();
+            let waiting = (*store).waiting().take();
+            Self::release(store.cast_mut(), if is_back { 1 } else { 2 });
+            waiting.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Option<Waker>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// # Safety

@@ -224,7 +224,7 @@ take_payload! {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CompletionError {
     opcode: Opcode,
-    confirmed: u32,
+    pub(super) confirmed: u32,
     diagnosis: Diagnosis,
 }
 

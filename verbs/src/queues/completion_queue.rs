@@ -100,7 +100,7 @@ impl CompletionQueue {
         }
         let failed = |errno| Error::os("event_fd", errno);
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(failed)?;
-        for fd in [self.channel.as_fd(), self.handle.ledger.alarm()?.as_fd()] {
+        for fd in self.descriptors()? {
             epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0)).map_err(failed)?;
         }
         Ok(self.reactor_fd.get_or_init(|| epoll).0.as_fd())
@@ -112,9 +112,8 @@ impl CompletionQueue {
     /// completions to poll first.
     pub fn arm(&mut self) -> Result<bool> {
         self.raw.gate.check_process("arm")?;
-        self.rung = [true; 2];
-        self.request_event()?;
-        Ok(!self.is_ready())
+        self.note_rung([true; 2]);
+        self.prepare_to_sleep()
     }
 
     /// Changes the capacity. It must still cover the queues that complete here.
@@ -127,6 +126,22 @@ impl CompletionQueue {
         self.handle.clone()
     }
 
+    /// The channel and the alarm, of which one becomes readable when there is news.
+    pub(crate) fn descriptors(&self) -> Result<[BorrowedFd<'_>; 2]> {
+        Ok([self.channel.as_fd(), self.handle.ledger.alarm()?.as_fd()])
+    }
+
+    pub(crate) fn note_rung(&mut self, [channel, alarm]: [bool; 2]) {
+        self.rung = [self.rung[0] || channel, self.rung[1] || alarm];
+    }
+
+    /// Asks for an event, and says whether it is safe to sleep until that comes.
+    pub(crate) fn prepare_to_sleep(&mut self) -> Result<bool> {
+        self.request_event()?;
+        // What arrived before the queue was armed raises no event.
+        Ok(!self.is_ready())
+    }
+
     fn sleep_until_ready(&mut self, timeout: Option<Duration>) -> Result<()> {
         if self.is_ready() {
             return Ok(());
@@ -134,16 +149,13 @@ impl CompletionQueue {
         self.raw.gate.check_process("wait")?;
         let mut deadline = Deadline::after(timeout);
         loop {
-            self.request_event()?;
-            // What arrived before the queue was armed raises no event.
-            if self.is_ready() {
+            if !self.prepare_to_sleep()? {
                 return Ok(());
             }
-            let descriptors = [self.channel.as_fd(), self.handle.ledger.alarm()?.as_fd()];
-            let Some(readable) = deadline.until_readable("wait", descriptors)? else {
+            let Some(readable) = deadline.until_readable("wait", self.descriptors()?)? else {
                 return Ok(());
             };
-            self.rung = readable;
+            self.note_rung(readable);
             if self.is_ready() {
                 return Ok(());
             }

@@ -41,6 +41,11 @@ impl Room {
     pub(super) fn entries(&self) -> u32 {
         self.entries
     }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn is_from(&self, ledger: &Ledger) -> bool {
+        Arc::ptr_eq(&self.budget, &ledger.budget)
+    }
 }
 
 impl Drop for Room {
@@ -87,10 +92,6 @@ impl Ledger {
         }
         budget.reserved += entries;
         Ok(Room { entries, budget: self.budget.clone() })
-    }
-
-    pub(super) fn gave(&self, room: &Room) -> bool {
-        Arc::ptr_eq(&self.budget, &room.budget)
     }
 
     /// Changes the capacity, if what is reserved fits and `resize_ring` succeeds.

@@ -1,5 +1,7 @@
 //! The safe level's queues: the raw ones, plus ownership of what is in flight.
 
+#[cfg(feature = "tokio")]
+mod bridge;
 mod builder;
 mod completion;
 mod completion_queue;
@@ -24,3 +26,5 @@ pub use request::{Request, kind};
 pub use segments::Segment;
 pub use send::{SendBatch, SendQueue};
 pub use shared_recv::{SharedRecvQueue, SharedRecvQueueHandle};
+#[cfg(feature = "tokio")]
+pub(crate) use slots::QueueId;

@@ -18,7 +18,7 @@ pub(super) struct Receiver<T, const SHARED: bool> {
     // Before `raw`, whose handle may be the one that closes the queue pair.
     pub(super) slots: Cursor,
     domain: DomainId,
-    raw: raw::Receiver,
+    pub(super) raw: raw::Receiver,
     service: PhantomData<T>,
 }
 

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::{
-    ANYTHING_ELSE, Extra, FETCHES, FREE, LAST, MEMBER, OPCODE_SHIFT, Owner, PLAIN_RECEIVE, QueueId,
+    ANYTHING_ELSE, Extra, FETCHES, FREE, LAST, MEMBER, OPCODE_SHIFT, Owner, PLAIN_RECEIVE,
     RECEIVES, RECEIVES_FROM_ANY, SENDS, Slot, Table,
 };
 use crate::memory::Role;
@@ -31,14 +31,6 @@ impl Cursor {
 
     pub(in crate::queues) fn table(&self) -> &Arc<Table> {
         &self.table
-    }
-
-    pub(in crate::queues) fn queue(&self) -> QueueId {
-        self.table.queue
-    }
-
-    pub(in crate::queues) fn is_on(&self, ledger: &crate::queues::ledger::Ledger) -> bool {
-        ledger.gave(&self.table.room)
     }
 
     /// The next slot, if it is free. `SHARED` says whether the table is a shared receive queue's.

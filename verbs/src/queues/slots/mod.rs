@@ -103,7 +103,7 @@ impl Extra {
 /// One work queue's slots.
 pub(super) struct Table {
     queue_pair: QueuePairId,
-    queue: QueueId,
+    pub(super) queue: QueueId,
     owner: Owner,
     extra: Extra,
     slots: Vec<Slot>,
@@ -113,7 +113,7 @@ pub(super) struct Table {
     last_free: Cell<*const Slot>,
     /// The poller may need it even when no slot is occupied.
     outlives_its_slots: AtomicBool,
-    room: Room,
+    pub(super) _room: Room,
 }
 
 // SAFETY: each slot's contents have one owner at a time, as above, and payloads are `Send`. The
@@ -150,7 +150,7 @@ impl Table {
                 slots: slots.collect(),
                 oldest: AtomicUsize::new(0),
                 last_free: Cell::new(ptr::null()),
-                room,
+                _room: room,
             }
         });
         let following = table.slots[1..].iter().chain((!is_shared).then(|| &table.slots[0]));

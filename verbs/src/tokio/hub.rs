@@ -1,0 +1,259 @@
+//! Routes one completion queue's completions to the tasks that wait for them.
+//!
+//! Completions are polled only under the lock, and a task looks for what it wants and leaves its
+//! waker under that same lock. So no wake-up falls between the two.
+
+use crate::queues::QueueId;
+use crate::{Completion, Error, Result};
+use fnv::FnvHashMap;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+use tokio::sync::mpsc::UnboundedSender;
+
+pub(super) struct Hub(Mutex<State>);
+
+pub(super) struct State {
+    pub(super) cq: crate::CompletionQueue,
+    routes: Routes,
+    /// Why no task will be woken again.
+    fault: Option<Error>,
+}
+
+#[derive(Default)]
+struct Routes {
+    lanes: FnvHashMap<QueueId, Lane>,
+    /// For queues that were not handed over.
+    strays: Lane,
+    /// By the tag that each was posted with.
+    operations: Slab<Progress>,
+    abandoned: Option<UnboundedSender<Completion>>,
+    later: Later,
+}
+
+/// What is done once the lock is free, as it runs other code.
+#[derive(Default)]
+struct Later {
+    wake: Vec<Waker>,
+    drop: Vec<Completion>,
+}
+
+/// One work queue. Its tasks take turns, so one waker of each kind is enough.
+#[derive(Default)]
+struct Lane {
+    has_operations: bool,
+    inbox: VecDeque<Completion>,
+    wants_message: Option<Waker>,
+    wants_room: Option<Waker>,
+    /// Once the queue has been dropped: how many completions are still to come.
+    remaining: Option<usize>,
+}
+
+enum Progress {
+    Posted(Option<Waker>),
+    Done(Completion),
+    Abandoned,
+}
+
+impl Hub {
+    pub(super) fn new(cq: crate::CompletionQueue) -> Self {
+        Self(Mutex::new(State { cq, routes: Routes::default(), fault: None }))
+    }
+
+    pub(super) fn with<R>(&self, action: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = action(&mut state);
+        let later = mem::take(&mut state.routes.later);
+        drop(state);
+        later.wake.into_iter().for_each(Waker::wake);
+        outcome
+    }
+
+    /// Gives what `look` finds, now or after a poll of the queue. Otherwise it leaves the waker in
+    /// `place`.
+    fn poll_for<R>(
+        &self,
+        cx: &Context<'_>,
+        mut look: impl FnMut(&mut Routes) -> Option<R>,
+        place: impl Fn(&mut Routes) -> &mut Option<Waker>,
+    ) -> Poll<Result<R>> {
+        self.with(|state| {
+            let found = look(&mut state.routes).or_else(|| {
+                // This task needs no waking for what it finds by itself.
+                *place(&mut state.routes) = None;
+                state.dispatch().then(|| look(&mut state.routes))?
+            });
+            match (found, &state.fault) {
+                (Some(found), _) => Poll::Ready(Ok(found)),
+                (None, Some(fault)) => Poll::Ready(Err(fault.clone())),
+                (None, None) => {
+                    *place(&mut state.routes) = Some(cx.waker().clone());
+                    Poll::Pending
+                }
+            }
+        })
+    }
+
+    /// The next completion of a receive queue or, for `None`, of the queues that were not handed over.
+    pub(super) fn poll_message(
+        &self,
+        cx: &Context<'_>,
+        queue: Option<QueueId>,
+    ) -> Poll<Result<Completion>> {
+        self.poll_for(
+            cx,
+            |routes| routes.lane(queue).inbox.pop_front(),
+            |routes| &mut routes.lane(queue).wants_message,
+        )
+    }
+
+    pub(super) fn poll_room(
+        &self,
+        cx: &Context<'_>,
+        queue: QueueId,
+        mut has_room: impl FnMut() -> bool,
+    ) -> Poll<Result<()>> {
+        if has_room() {
+            return Poll::Ready(Ok(()));
+        }
+        let look = |_: &mut Routes| has_room().then_some(());
+        self.poll_for(cx, look, |routes| &mut routes.lane(Some(queue)).wants_room)
+    }
+
+    /// The completion of an operation. Its key is spent if this gives one.
+    pub(super) fn poll_operation(&self, cx: &Context<'_>, key: usize) -> Poll<Result<Completion>> {
+        self.poll_for(
+            cx,
+            |routes| routes.take_done(key),
+            |routes| match &mut routes.operations[key] {
+                Progress::Posted(waker) => waker,
+                _ => unreachable!("a future waits only for an operation that is under way"),
+            },
+        )
+    }
+}
+
+impl State {
+    /// Routes the completions that are there, and says whether there were any.
+    pub(super) fn dispatch(&mut self) -> bool {
+        let mut any = false;
+        for completion in self.cq.poll() {
+            self.routes.route(completion);
+            any = true;
+        }
+        any
+    }
+
+    pub(super) fn open_lane(&mut self, queue: QueueId, has_operations: bool) {
+        let mut lane = Lane { has_operations, ..Lane::default() };
+        let strays = &mut self.routes.strays.inbox;
+        if !has_operations && !strays.is_empty() {
+            (lane.inbox, *strays) = strays.drain(..).partition(|stray| stray.queue == queue);
+        }
+        self.routes.lanes.insert(queue, lane);
+    }
+
+    pub(super) fn close_lane(&mut self, queue: QueueId, outstanding: usize) {
+        let lane = self.routes.lane(Some(queue));
+        lane.remaining = Some(outstanding);
+        mem::take(&mut lane.inbox).into_iter().for_each(|unread| self.routes.abandon(unread));
+        if outstanding == 0 {
+            self.routes.lanes.remove(&queue);
+        }
+    }
+
+    /// A key for an operation that is about to be posted.
+    pub(super) fn begin_operation(&mut self) -> usize {
+        self.routes.operations.insert(Progress::Posted(None))
+    }
+
+    pub(super) fn forget_refused(&mut self, key: usize) {
+        self.routes.operations.remove(key);
+    }
+
+    pub(super) fn abandon_operation(&mut self, key: usize) {
+        match self.routes.take_done(key) {
+            Some(completion) => self.routes.abandon(completion),
+            None => self.routes.operations[key] = Progress::Abandoned,
+        }
+    }
+
+    pub(super) fn send_abandoned_to(&mut self, sender: UnboundedSender<Completion>) {
+        self.routes.abandoned = Some(sender);
+    }
+
+    /// Ends every wait, now and from now on, with `fault`.
+    pub(super) fn fail(&mut self, fault: Error) {
+        self.fault.get_or_insert(fault);
+        let Routes { lanes, strays, operations, later, .. } = &mut self.routes;
+        lanes.values_mut().chain([strays]).for_each(|lane| lane.wake(later));
+        for (_, progress) in operations {
+            if let Progress::Posted(waker) = progress {
+                later.wake.extend(waker.take());
+            }
+        }
+    }
+}
+
+impl Lane {
+    fn wake(&mut self, later: &mut Later) {
+        later.wake.extend(self.wants_message.take());
+        later.wake.extend(self.wants_room.take());
+    }
+}
+
+impl Routes {
+    fn lane(&mut self, queue: Option<QueueId>) -> &mut Lane {
+        match queue {
+            Some(queue) => self.lanes.get_mut(&queue).expect("a lane outlives its queue"),
+            None => &mut self.strays,
+        }
+    }
+
+    fn route(&mut self, completion: Completion) {
+        let queue = completion.queue;
+        let lane = self.lanes.get_mut(&queue).unwrap_or(&mut self.strays);
+        lane.wake(&mut self.later);
+        if !lane.has_operations && lane.remaining.is_none() {
+            return lane.inbox.push_back(completion);
+        }
+        let has_operations = lane.has_operations;
+        lane.remaining = lane.remaining.map(|remaining| remaining - 1);
+        if lane.remaining == Some(0) {
+            self.lanes.remove(&queue);
+        }
+        if has_operations { self.finish(completion) } else { self.abandon(completion) }
+    }
+
+    fn finish(&mut self, completion: Completion) {
+        let key = completion.tag() as usize;
+        match &mut self.operations[key] {
+            Progress::Posted(waker) => {
+                self.later.wake.extend(waker.take());
+                self.operations[key] = Progress::Done(completion);
+            }
+            _ => {
+                self.operations.remove(key);
+                self.abandon(completion);
+            }
+        }
+    }
+
+    fn take_done(&mut self, key: usize) -> Option<Completion> {
+        if !matches!(self.operations[key], Progress::Done(_)) {
+            return None;
+        }
+        let Progress::Done(completion) = self.operations.remove(key) else { return None };
+        Some(completion)
+    }
+
+    fn abandon(&mut self, completion: Completion) {
+        let unwanted = match &self.abandoned {
+            Some(sender) => sender.send(completion).err().map(|refused| refused.0),
+            None => Some(completion),
+        };
+        self.later.drop.extend(unwanted);
+    }
+}

@@ -1,0 +1,244 @@
+use super::CompletionQueue;
+use crate::kind::{self, CarriedBy};
+use crate::queues::QueueId;
+use crate::service::{Rc, Service};
+use crate::{
+    Completion, Destination, Error, ErrorKind, PostError, Postable, QueuePairHandle, Region,
+    Rejected, RemoteRegion, Request, Result, Segment, Shared, Sink, Source,
+};
+use std::collections::VecDeque;
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::sync::{Mutex, MutexGuard};
+
+/// A send queue that tasks share. They get its room in turn. It derefs to its queue pair's handle.
+#[derive(Clone)]
+pub struct SendQueue<T: Service = Rc>(Arc<Inner<T>>);
+
+struct Inner<T: Service> {
+    queue: Mutex<crate::SendQueue<T>>,
+    id: QueueId,
+    handle: QueuePairHandle,
+    cq: CompletionQueue,
+}
+
+impl<T: Service> SendQueue<T> {
+    pub(super) fn new(cq: CompletionQueue, queue: crate::SendQueue<T>) -> Self {
+        let (id, handle) = (queue.queue_id(), queue.handle().clone());
+        cq.hub().with(|state| state.open_lane(id, true));
+        Self(Arc::new(Inner { queue: Mutex::new(queue), id, handle, cq }))
+    }
+
+    /// Posts a request as soon as the queue has room. Its completion is awaited apart, so that one
+    /// task can have many in flight.
+    pub async fn post<K: CarriedBy<T>, M: Postable>(
+        &self,
+        request: Request<K, M>,
+    ) -> Result<Operation, Rejected<M::Returned, Error>> {
+        match self.room_for(1).await {
+            Ok(mut queue) => self.begin(|key| queue.post(request, key)).map_err(Rejected::widen),
+            Err(error) => Err(Rejected { error, memory: request.into_memory().hand_back() }),
+        }
+    }
+
+    /// Posts a request and awaits it. A refusal or a failure is an error, and drops the memory.
+    pub async fn run<K: CarriedBy<T>, M: Postable>(
+        &self,
+        request: Request<K, M>,
+    ) -> Result<Completion> {
+        let operation = self.post(request).await.map_err(Error::from)?;
+        let completion = operation.await?;
+        completion.result()?;
+        Ok(completion)
+    }
+
+    /// [Runs](Self::run) a send.
+    pub async fn send(&self, source: impl Source) -> Result<Completion>
+    where
+        kind::Send: CarriedBy<T>,
+    {
+        self.run(Request::send(source)).await
+    }
+
+    /// [Runs](Self::run) a datagram.
+    pub async fn send_to<'d>(&self, source: impl Source, to: &'d Destination) -> Result<Completion>
+    where
+        kind::Datagram<'d>: CarriedBy<T>,
+    {
+        self.run(Request::send(source).to(to)).await
+    }
+
+    /// [Runs](Self::run) a write.
+    pub async fn write(&self, source: impl Source, to: RemoteRegion) -> Result<Completion>
+    where
+        kind::Write: CarriedBy<T>,
+    {
+        self.run(Request::write(source, to)).await
+    }
+
+    /// The queue, once `slots` are free. If they never can be, the post that follows says why.
+    async fn room_for(&self, slots: usize) -> Result<MutexGuard<'_, crate::SendQueue<T>>> {
+        let queue = self.0.queue.lock().await;
+        if slots <= self.limits().send_depth as usize {
+            poll_fn(|cx| self.0.cq.hub().poll_room(cx, self.0.id, || queue.has_room(slots)))
+                .await?;
+        }
+        Ok(queue)
+    }
+
+    fn begin<E>(&self, post: impl FnOnce(u64) -> Result<(), E>) -> Result<Operation, E> {
+        let hub = self.0.cq.hub();
+        let key = hub.with(|state| state.begin_operation());
+        post(key as u64).inspect_err(|_| hub.with(|state| state.forget_refused(key)))?;
+        Ok(Operation { key: Some(key), cq: self.0.cq.clone() })
+    }
+}
+
+impl SendQueue<Rc> {
+    /// [Runs](Self::run) a read.
+    pub async fn read(&self, sink: impl Sink, from: RemoteRegion) -> Result<Completion> {
+        self.run(Request::read(sink, from)).await
+    }
+
+    /// [Probes](Request::probe) the peer. If it does not answer in time, the queue pair is aborted.
+    ///
+    /// The probe waits behind earlier requests. The runtime needs its timer enabled.
+    pub async fn probe(&self, timeout: Duration) -> Result<()> {
+        let Ok(outcome) = tokio::time::timeout(timeout, self.run(Request::probe())).await else {
+            self.abort()?;
+            let message = format_args!("the peer did not answer within {timeout:?}");
+            return Err(Error::new(ErrorKind::TimedOut, "probe", message));
+        };
+        outcome.map(drop)
+    }
+
+    /// [Writes segments](crate::SendQueue::post_write_segments), however many there are, and then
+    /// sends the [`notice`](crate::SendQueue::post_write_segments_and_notify) if there is one.
+    ///
+    /// Dropping it stops the segments that have not been posted, and the notice.
+    pub async fn write_segments<S: Shared + Clone>(
+        &self,
+        source: &S,
+        to: RemoteRegion,
+        segments: &[Segment],
+        notice: Option<&[u8]>,
+    ) -> Result<()> {
+        self.run_segments(segments, notice, |queue, part, notice, key| {
+            let source = source.clone();
+            match notice {
+                Some(notice) => queue.post_write_segments_and_notify(source, to, part, notice, key),
+                None => queue.post_write_segments(source, to, part, key),
+            }
+            .map_err(|rejected| rejected.error)
+        })
+        .await
+    }
+
+    /// [Reads segments](crate::SendQueue::post_read_segments), however many there are.
+    pub async fn read_segments(
+        &self,
+        sink: &Region,
+        from: RemoteRegion,
+        segments: &[Segment],
+    ) -> Result<()> {
+        self.run_segments(segments, None, |queue, part, _, key| {
+            queue
+                .post_read_segments(sink.clone(), from, part, key)
+                .map_err(|rejected| rejected.error)
+        })
+        .await
+    }
+
+    /// Each part takes half of the queue, so that the device has the next while one completes.
+    async fn run_segments(
+        &self,
+        segments: &[Segment],
+        notice: Option<&[u8]>,
+        post: impl Fn(&mut crate::SendQueue, &[Segment], Option<&[u8]>, u64) -> Result<usize, PostError>,
+    ) -> Result<()> {
+        if segments.is_empty() {
+            return Err(PostError::NoSegments.into());
+        }
+        let part_length = (self.limits().send_depth as usize / 2).max(1);
+        let mut parts = segments.chunks(part_length);
+        let (mut in_flight, mut done) = (VecDeque::new(), 0);
+        let mut refusal = Ok(());
+        loop {
+            if in_flight.len() < 2
+                && refusal.is_ok()
+                && let Some(part) = parts.next()
+            {
+                let notice = notice.filter(|_| parts.len() == 0);
+                let mut queue = self.room_for(part.len() + usize::from(notice.is_some())).await?;
+                let posted = self.begin(|key| post(&mut queue, part, notice, key).map(drop));
+                // An earlier part's failure says more than the refusal that it causes.
+                refusal = posted.map(|operation| in_flight.push_back((operation, part.len())));
+                continue;
+            }
+            let Some((operation, count)) = in_flight.pop_front() else { break };
+            operation.await?.result().map_err(|error| error.after(done))?;
+            done += count;
+        }
+        refusal.map_err(|error| {
+            Error::from(error).context(format_args!("it stopped after {done} segments"))
+        })
+    }
+}
+
+impl<T: Service> Drop for Inner<T> {
+    fn drop(&mut self) {
+        let queue = self.queue.get_mut();
+        self.cq.hub().with(|state| state.close_lane(self.id, queue.outstanding()));
+    }
+}
+
+impl<T: Service> Deref for SendQueue<T> {
+    type Target = QueuePairHandle;
+
+    fn deref(&self) -> &QueuePairHandle {
+        &self.0.handle
+    }
+}
+
+impl<T: Service> fmt::Debug for SendQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SendQueue").field(&self.0.handle).finish()
+    }
+}
+
+/// A posted request, as a future of its completion. Await it by `&mut` to keep it through a timeout.
+///
+/// The completion may be a failure, and its tag means nothing. The error is for a runtime that has
+/// shut down. Dropping this [abandons](CompletionQueue::abandoned) the completion.
+#[derive(Debug)]
+pub struct Operation {
+    key: Option<usize>,
+    cq: CompletionQueue,
+}
+
+impl Future for Operation {
+    type Output = Result<Completion>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(key) = self.key else {
+            let message = "the operation has given its completion already";
+            return Poll::Ready(Err(Error::new(ErrorKind::InvalidState, "completion", message)));
+        };
+        let completion = ready!(self.cq.hub().poll_operation(cx, key))?;
+        self.key = None;
+        Poll::Ready(Ok(completion))
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.cq.hub().with(|state| state.abandon_operation(key));
+        }
+    }
+}
