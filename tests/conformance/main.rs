@@ -10,6 +10,7 @@ mod connect;
 mod device;
 mod failure;
 mod fork;
+mod futures;
 mod inline;
 mod limits;
 mod memory;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         device::add,
         failure::add,
         fork::add,
+        futures::add,
         inline::add,
         limits::add,
         memory::add,
