@@ -1,29 +1,37 @@
 //! Pingpongs that must fail: in bounded time, and with the cause.
 
 use crate::impostor::{Impostor, SIZE};
-use crate::programs::{Running, Table, Tool, eventually, verbs};
+use crate::programs::{Running, Table, Tool, eventually, run, verbs};
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use rdma_verbs::{Device, Provider};
+use rdma_verbs::{Device, Features, Provider};
 use rdma_verbs_tests::{Result, Suite};
 use std::fs;
 use std::io::Write;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::unix::process::ExitStatusExt;
 
 /// Far more round trips than fit in a case, and a time limit that no case waits for.
 const LONG_RUN: &str = "-n 10000000 --timeout 600";
 
 pub fn add(suite: &mut Suite) {
-    suite.case("tools/failures/beyond_the_device", beyond_the_device);
+    suite
+        .case("tools/failures/beyond_the_device", beyond_the_device)
+        .needs(Features::ENDPOINT_CONNECT);
     suite.case("tools/failures/no_server", |device| {
         let mut client = Table::new(device)?.start(Tool::Ours, "--timeout 1 127.0.0.1")?;
         client.wait()?.failed_with("no server answered on \"127.0.0.1\"")
     });
-    suite.case("tools/failures/bad_handshake", bad_handshake);
-    suite.case("tools/failures/unequal_settings", unequal_settings);
-    suite.case("tools/failures/corruption", corruption);
+    suite.case("tools/failures/bad_handshake", bad_handshake).needs(Features::ENDPOINT_CONNECT);
+    suite
+        .case("tools/failures/unequal_settings", unequal_settings)
+        .needs(Features::ENDPOINT_CONNECT);
+    suite.case("tools/failures/corruption", corruption).needs(Features::ENDPOINT_CONNECT);
+    suite.case("tools/failures/ctrl_c", ctrl_c).needs(Features::ENDPOINT_CONNECT);
+    suite.case("tools/failures/iwarp_misfits", iwarp_misfits).only(Provider::Siw);
+    suite.case("tools/failures/iwarp_bad_handshake", iwarp_bad_handshake).only(Provider::Siw);
     suite.case("tools/failures/c_without_gid", c_without_gid).only(Provider::Rxe);
     suite.case("tools/failures/c_disagrees", c_disagrees).only(Provider::Rxe);
     suite.case("tools/failures/killed_c_peer", killed_c_peer).only(Provider::Rxe);
@@ -32,7 +40,9 @@ pub fn add(suite: &mut Suite) {
     for (mode, flag) in [("polling", ""), ("events", "-e")] {
         let name = |case| format!("tools/failures/{case}/{mode}");
         suite.case(name("killed_peer"), move |device| killed_peer(device, flag));
-        suite.case(name("silent_peer"), move |device| silent_peer(device, flag));
+        suite
+            .case(name("silent_peer"), move |device| silent_peer(device, flag))
+            .needs(Features::ENDPOINT_CONNECT);
     }
 }
 
@@ -84,13 +94,68 @@ fn unequal_settings(device: &Device) -> Result<()> {
 /// One bit, in the last byte of a message that is neither the first nor the last.
 fn corruption(device: &Device) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let table = Table { device, port: listener.local_addr()?.port() };
+    let table = Table { port: listener.local_addr()?.port(), ..Table::new(device)? };
     let mut client = table.start(Tool::Ours, "-c -n 3 127.0.0.1")?;
     let mut server = Impostor::new(device)?;
     server.accept(&listener)?;
     server.echo(|_| {})?;
     server.echo(|message| message[SIZE - 1] ^= 1)?;
     client.wait()?.failed_with("invalid data in round trip 2: byte 4095 is")
+}
+
+fn ctrl_c(device: &Device) -> Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let table = Table { port: listener.local_addr()?.port(), ..Table::new(device)? };
+    let mut client = table.start(Tool::Ours, &format!("{LONG_RUN} -e 127.0.0.1"))?;
+    let mut server = Impostor::new(device)?;
+    server.accept(&listener)?;
+    (0..2).try_for_each(|_| server.echo(|_| {}))?;
+    // A third message shows that the client has taken the second answer.
+    server.receive()?;
+    client.signal(Signal::SIGINT)?;
+    let ended = client.wait()?;
+    assert_eq!(ended.status.signal(), Some(libc::SIGINT), "{ended:#?}");
+    assert!(ended.stdout.contains("\n2 iters in ") && ended.stderr.is_empty(), "{ended:#?}");
+    Ok(())
+}
+
+fn iwarp_misfits(device: &Device) -> Result<()> {
+    for (command, reason) in [
+        ("pingpong -g 0", "-g is not for"),
+        ("pingpong -m 1024", "-m is not for"),
+        ("perf atomic lat", "has no atomics"),
+        ("perf send lat -I 220", "-I is 220, but the device's limit is 80"),
+    ] {
+        run(verbs(&format!("{command} --loopback -d {}", device.name()))?)?.failed_with(reason)?;
+    }
+    let table = Table::new(device)?;
+    let mut server = table.serve(Tool::Ours, "")?;
+    let mut client = table.start(Tool::Ours, "-d shm0 127.0.0.1")?;
+    [&mut server, &mut client]
+        .into_iter()
+        .try_for_each(|end| end.wait()?.failed_with("only one end's device is iWARP"))
+}
+
+/// The client reads every kind of message that this handshake has.
+fn iwarp_bad_handshake(device: &Device) -> Result<()> {
+    let greeting = &b"verbs pingpong 0001, through the connection manager\0"[..];
+    let settings = |size: u64| format!("01:0:01:{size:016x}:{:016x}:0000:0\0", 1000).into_bytes();
+    for (parts, reason) in [
+        (&[&greeting[..9]][..], "closed the connection after 9 of 52 bytes"),
+        (&[&[0x1b; 52]], r#"it sent "\x1b"#),
+        (&[greeting, &settings(u64::MAX)], "-s is 4096 here but 18446744073709551615"),
+        (&[greeting, &settings(4096), b"CM"], "closed the connection after 2 of 21 bytes"),
+        (&[greeting, &settings(4096), &[0xff; 21]], "expected an address to connect to"),
+    ] {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let table = Table { port: listener.local_addr()?.port(), ..Table::new(device)? };
+        let mut client = table.start(Tool::Ours, "127.0.0.1")?;
+        let (mut stream, _) = listener.accept()?;
+        stream.write_all(&parts.concat())?;
+        stream.shutdown(Shutdown::Write)?;
+        client.wait()?.failed_with(reason)?;
+    }
+    Ok(())
 }
 
 fn c_without_gid(device: &Device) -> Result<()> {

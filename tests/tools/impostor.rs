@@ -1,7 +1,9 @@
 //! A peer that speaks `ibv_rc_pingpong`'s handshake, and then does what a case tells it to.
 
 use anyhow::Result;
-use rdma_verbs::{CompletionQueue, ConnectOptions, Device, Endpoint, Gid, GidEntry, QueuePair};
+use rdma_verbs::{
+    Buffer, CompletionQueue, ConnectOptions, Device, Endpoint, Gid, GidEntry, QueuePair,
+};
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
@@ -55,11 +57,15 @@ impl Impostor {
         Ok(())
     }
 
-    /// Sends the next message back, as `change` leaves it.
-    pub fn echo(&mut self, change: impl FnOnce(&mut [u8])) -> Result<()> {
+    pub fn receive(&mut self) -> Result<Buffer> {
         let completion = self.received.wait_one(TIMEOUT)?;
         completion.result()?;
-        let mut message = completion.into_buffer().expect("a buffer was posted");
+        Ok(completion.into_buffer().expect("a buffer was posted"))
+    }
+
+    /// Sends the next message back, as `change` leaves it.
+    pub fn echo(&mut self, change: impl FnOnce(&mut [u8])) -> Result<()> {
+        let mut message = self.receive()?;
         change(&mut message);
         self.qp.post_recv(self.qp.pd().buffer(SIZE)?, 0)?;
         self.qp.post_send(message, 0)?;

@@ -1,5 +1,6 @@
 //! Runs the `verbs` program and the examples, beside and against rdma-core's tools.
 
+mod asyncwatch;
 mod devinfo;
 mod examples;
 mod failures;
@@ -10,6 +11,7 @@ mod programs;
 
 fn main() -> std::process::ExitCode {
     let mut suite = rdma_verbs_tests::Suite::default();
+    asyncwatch::add(&mut suite);
     devinfo::add(&mut suite);
     examples::add(&mut suite);
     failures::add(&mut suite);

@@ -1,8 +1,8 @@
 //! Pingpongs that succeed.
 
 use crate::programs::{Running, Table, Tool, built, run, system, verbs};
-use rdma_verbs::{Device, Provider};
-use rdma_verbs_tests::{Result, Suite};
+use rdma_verbs::{Device, Features, Provider};
+use rdma_verbs_tests::{Cable, Result, Suite, ip};
 use std::time::Duration;
 use std::{fs, io, thread};
 
@@ -13,8 +13,29 @@ pub fn add(suite: &mut Suite) {
         {
             for (size, iters) in [(1, 20), (5003, 20), (4096, 20), (1 << 20, 2)] {
                 let name = format!("tools/pingpong/with_c/{role}/{mode}/{size}");
-                let body =
-                    move |device: &Device| with_c(device, [server, client], flag, size, iters);
+                let flags = format!("{flag} -r 8 -s {size}");
+                let body = move |device: &Device| {
+                    with_c(Table::new(device)?, [server, client], &flags, size, iters)
+                };
+                suite.case(name, body).only(Provider::Rxe);
+            }
+            // Polling with the defaults, and sleeping with the twin's own flags.
+            for (transport, usual, flags, size) in [
+                ("uc", 4096, "-e -m 512 -s 5003", 5003),
+                ("ud", 1024, "-e -s 4096", 4096),
+                ("srq", 4096, "-e -q 3 -r 8 -s 5003", 5003),
+            ] {
+                let (flags, size) = if flag.is_empty() { ("", usual) } else { (flags, size) };
+                let body = move |device: &Device| {
+                    with_c(
+                        Table { transport, ..Table::new(device)? },
+                        [server, client],
+                        flags,
+                        size,
+                        20,
+                    )
+                };
+                let name = format!("tools/pingpong/with_c/{role}/{mode}/{transport}");
                 suite.case(name, body).only(Provider::Rxe);
             }
         }
@@ -27,19 +48,45 @@ pub fn add(suite: &mut Suite) {
             Ok(())
         });
     }
+    for (transport, size, needed) in [
+        ("uc", 4096, Features::UNRELIABLE_CONNECTED),
+        ("ud", 1024, Features::DATAGRAMS),
+        ("srq", 4096, Features::SHARED_RECV_QUEUES),
+    ] {
+        suite.case(format!("tools/pingpong/loopback/{transport}"), move |device| {
+            let line = format!(
+                "pingpong --loopback -c -n 40 --transport {transport} -d {}",
+                device.name()
+            );
+            let ended = run(verbs(&line)?)?;
+            if !device.open()?.capabilities().features.contains(needed) {
+                return ended
+                    .failed_with(&format!("needs {needed}, which {:?} lacks", device.name()));
+            }
+            addresses(&ended.succeeded()?, size, 40);
+            Ok(())
+        });
+    }
     suite.case("tools/pingpong/hosts", hosts);
+    for provider in [Provider::Rxe, Provider::Siw] {
+        let body = move |_: &Device| ipv6_hosts(provider);
+        suite.case("tools/pingpong/ipv6_hosts", body).only(provider).in_guest().alone();
+    }
     suite.case("tools/pingpong/client_first", client_first);
-    suite.case("tools/pingpong/chosen_gid", chosen_gid);
+    suite.case("tools/pingpong/chosen_gid", chosen_gid).needs(Features::ENDPOINT_CONNECT);
     suite.case("tools/pingpong/one_core", one_core);
     suite.case("tools/pingpong/closed_pipe", closed_pipe);
     suite.case("tools/pingpong/footprint", footprint);
 }
 
-/// Checks the four lines of a finished run, and gives its local and its remote address.
+/// Checks the lines of a finished run, and gives its local and its remote addresses.
 fn addresses(output: &str, size: u64, iters: u64) -> [String; 2] {
-    let [local, remote, bytes, rounds] = output.lines().collect::<Vec<_>>()[..] else {
-        panic!("expected four lines: {output}");
-    };
+    // `ibv_ud_pingpong` has a colon for one of the commas.
+    let output = output.replace(": GID", ", GID");
+    let lines: Vec<_> = output.lines().collect();
+    let [addresses @ .., bytes, rounds] = &lines[..] else { panic!("no results: {output}") };
+    let (local, remote) = addresses.split_at(addresses.len() / 2);
+    assert!(!local.is_empty() && local.len() == remote.len(), "{output}");
     let figures = |line: &str| -> Vec<String> {
         let is_figure =
             |word: &str| word.split_once('.').is_some_and(|(_, cents)| cents.len() == 2);
@@ -48,8 +95,9 @@ fn addresses(output: &str, size: u64, iters: u64) -> [String; 2] {
     let total = 2 * size * iters;
     assert_eq!(figures(bytes).join(" "), format!("{total} bytes in # seconds = # Mbit/sec"));
     assert_eq!(figures(rounds).join(" "), format!("{iters} iters in # seconds = # usec/iter"));
-    [(local, "  local address:  "), (remote, "  remote address: ")]
-        .map(|(line, label)| line.strip_prefix(label).expect(output).into())
+    [(local, "  local address:  "), (remote, "  remote address: ")].map(|(lines, label)| {
+        lines.iter().map(|line| line.strip_prefix(label).expect(&output)).collect()
+    })
 }
 
 /// Waits for both ends, which must have printed each other's addresses. It gives the server's.
@@ -61,8 +109,8 @@ fn both_finish(mut server: Running, mut client: Running, size: u64, iters: u64) 
 }
 
 /// A C server reports invalid data in a further line of its output.
-fn with_c(device: &Device, tools: [Tool; 2], flag: &str, size: u64, iters: u64) -> Result<()> {
-    let (table, arguments) = (Table::new(device)?, format!("{flag} -c -r 8 -s {size} -n {iters}"));
+fn with_c(table: Table, tools: [Tool; 2], flags: &str, size: u64, iters: u64) -> Result<()> {
+    let arguments = format!("{flags} -c -n {iters}");
     let server = table.serve(tools[0], &arguments)?;
     let client = table.start(tools[1], &format!("{arguments} 127.0.0.1"))?;
     both_finish(server, client, size, iters).map(drop)
@@ -73,6 +121,23 @@ fn hosts(device: &Device) -> Result<()> {
         let table = Table::new(device)?;
         let server = table.serve(Tool::Ours, "-n 2")?;
         both_finish(server, table.start(Tool::Ours, &format!("-n 2 -c {host}"))?, 4096, 2)?;
+    }
+    Ok(())
+}
+
+/// A unique local address and a scoped one, which belong to the device's own interface.
+fn ipv6_hosts(provider: Provider) -> Result<()> {
+    let cable = Cable::new(provider)?;
+    let near = &cable.near;
+    ip(&format!(
+        "address add fd00:5::1/64 dev {near} nodad\naddress add fe80::5/64 dev {near} nodad"
+    ))?;
+    for host in ["fd00:5::1".into(), format!("fe80::5%{near}"), format!("[fe80::5%{near}]")] {
+        let table = Table::new(&cable.device)?;
+        let server = table.serve(Tool::Ours, "-n 2")?;
+        let address =
+            both_finish(server, table.start(Tool::Ours, &format!("-n 2 -c {host}"))?, 4096, 2)?;
+        assert!(address.contains("fd00:5::1") || host.contains('%'), "{address}");
     }
     Ok(())
 }

@@ -62,12 +62,13 @@ pub enum Tool {
 pub struct Table<'a> {
     pub device: &'a Device,
     pub port: u16,
+    pub transport: &'static str,
 }
 
 impl<'a> Table<'a> {
     pub fn new(device: &'a Device) -> Result<Self> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        Ok(Self { device, port })
+        Ok(Self { device, port, transport: "rc" })
     }
 
     pub fn gid_index(&self) -> Result<u32> {
@@ -76,9 +77,11 @@ impl<'a> Table<'a> {
 
     pub fn start(&self, tool: Tool, arguments: &str) -> Result<Running> {
         let arguments = format!("-d {} -p {} {arguments}", self.device.name(), self.port);
-        let c_tool = |gid: &str| system(&format!("stdbuf -oL ibv_rc_pingpong {gid} {arguments}"));
+        let transport = self.transport;
+        let c_tool =
+            |gid: &str| system(&format!("stdbuf -oL ibv_{transport}_pingpong {gid} {arguments}"));
         Running::start(match tool {
-            Tool::Ours => verbs(&format!("pingpong {arguments}"))?,
+            Tool::Ours => verbs(&format!("pingpong --transport {transport} {arguments}"))?,
             Tool::C => c_tool(&format!("-g {}", self.gid_index()?)),
             Tool::CWithoutGid => c_tool(""),
         })
@@ -134,6 +137,11 @@ impl Running {
         eventually("the handshake", || {
             Ok(fs::read_dir(&threads)?.flatten().any(is_watchdog).then_some(()))
         })
+    }
+
+    /// Waits until it has printed `text`.
+    pub fn wait_for_output(&self, text: &str) -> Result<()> {
+        eventually(text, || Ok(fs::read_to_string(&self.stdout)?.contains(text).then_some(())))
     }
 
     pub fn wait(&mut self) -> Result<Ended> {

@@ -6,6 +6,7 @@ mod doctor;
 mod interrupt;
 mod link;
 mod loopback;
+mod manager;
 mod numbers;
 mod output;
 mod pattern;
@@ -18,7 +19,7 @@ mod tuning;
 mod watchdog;
 
 use clap::{CommandFactory, Parser};
-use query::{devices, devinfo, gids};
+use query::{asyncwatch, devices, devinfo, gids};
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "Examples:
@@ -31,6 +32,8 @@ const EXAMPLES: &str = "Examples:
 #[derive(Parser)]
 #[command(name = "verbs", version, args_override_self = true, after_help = EXAMPLES)]
 enum Command {
+    /// Print a device's events as they come, such as a port going down
+    Asyncwatch(asyncwatch::Options),
     /// Print a script that completes commands and options in a shell
     Completions(completions::Options),
     /// List the devices, with their providers and network interfaces
@@ -45,12 +48,13 @@ enum Command {
     Link(software_devices::Options),
     /// Measure the latency or the bandwidth of sends, writes, reads or atomics
     Perf(perf::Options),
-    /// Bounce messages off a peer, which may be ibv_rc_pingpong, and time them
+    /// Bounce messages off a peer, which may be an ibv_*_pingpong, and time them
     Pingpong(pingpong::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Asyncwatch(options) => asyncwatch::run(&options),
         Command::Completions(options) => completions::run(&options, Command::command()),
         Command::Devices(options) => devices::run(&options),
         Command::Devinfo(options) => devinfo::run(&options),

@@ -6,7 +6,9 @@
 use crate::interrupt;
 use crate::link::{Link, Missing};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use rdma_verbs::{Completion, CompletionQueue, QueuePairHandle};
+use rdma_verbs::{
+    Completion, CompletionError, CompletionQueue, PostError, QueuePairHandle, Status,
+};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -80,9 +82,12 @@ impl Watchdog {
 
     /// The reason for the abort, if there was one, or else `error`.
     pub fn explain(&self, error: Error) -> Error {
+        // A connection manager may flush the work of a dead peer just before the link closes.
+        let status = error.downcast_ref::<CompletionError>().map(|failed| failed.status());
+        let is_echo = status == Some(Status::FLUSHED) || error.is::<PostError>();
+        let verdict = self.verdict.recv_timeout(if is_echo { TICK } else { Duration::ZERO });
         // With `--loopback`, Ctrl-C reaches the peer too, which may be the first to leave.
-        let verdict = || self.verdict.try_recv().ok()?.err();
-        interrupt::check().err().or_else(verdict).unwrap_or(error)
+        interrupt::check().err().or(verdict.ok().and_then(Result::err)).unwrap_or(error)
     }
 
     /// Stays until the peer is done too: it may still need its last message acknowledged.

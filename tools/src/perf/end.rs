@@ -4,14 +4,20 @@ use super::control::{Control, spin_for};
 use super::cores::Spinner;
 use super::memory::Memory;
 use super::options::{Operation, Options};
+use crate::manager::Manager;
 use crate::tuning::INLINE_LIMIT;
 use anyhow::{Context as _, Result, ensure};
-use rdma_verbs::{CompletionQueue, ConnectOptions, Context, Features, QueuePair, RnrTimer};
+use rdma_verbs::{
+    CompletionQueue, ConnectOptions, Context, Features, QueuePair, RemoteRegion, Request, RnrTimer,
+    Transport,
+};
 use std::iter;
 use std::time::Duration;
 
 const TX_DEPTH: u32 = 128;
 const RX_DEPTH: u32 = 512;
+/// Where a send cannot wait for a receive, so that this is also the longest round.
+const ROUND_RX_DEPTH: u32 = 8192;
 /// As a count of retries.
 const FOR_EVER: u8 = 7;
 
@@ -21,6 +27,7 @@ pub struct End {
     pub control: Control,
     pub memory: Memory,
     pub depths: Depths,
+    pub manager: Option<Manager>,
     /// The messages that each lane has carried in the rounds so far.
     pub carried: u64,
     idle: Vec<QueuePair>,
@@ -52,7 +59,8 @@ impl Depths {
         let shares = device.max_cqe.saturating_sub(options.idle_qps.saturating_mul(2));
         let fitting = (shares / options.qps / 2).min(device.max_qp_wr).max(1);
         let send = options.tx_depth.unwrap_or(TX_DEPTH.min(fitting).max(options.post_list));
-        let recv = options.rx_depth.unwrap_or(RX_DEPTH.min(fitting));
+        let usual = if sends_can_wait(context) { RX_DEPTH } else { ROUND_RX_DEPTH };
+        let recv = options.rx_depth.unwrap_or(usual.min(fitting));
         let most_inline = context.capabilities().max_inline_data;
         let inline = options.inline_size.unwrap_or(INLINE_LIMIT.min(most_inline).into());
         let qps = u64::from(options.qps) + u64::from(options.idle_qps);
@@ -74,6 +82,14 @@ impl Depths {
             inline: if options.pushes() { inline as u32 } else { 0 },
         })
     }
+}
+
+pub fn sends_can_wait(context: &Context) -> bool {
+    context.capabilities().features.contains(Features::RNR_RETRY)
+}
+
+pub fn is_iwarp(context: &Context) -> bool {
+    context.device().transport() == Transport::IWARP
 }
 
 impl End {
@@ -117,6 +133,7 @@ impl End {
             lanes: (0..options.qps).map(lane).collect::<Result<_>>()?,
             idle: (0..options.idle_qps).map(idle).collect::<Result<_>>()?,
             control: Control::new(&pd, &path)?,
+            manager: Manager::if_needed(&context, options.ib_port)?,
             cq,
             memory,
             depths,
@@ -126,6 +143,22 @@ impl End {
 
     pub fn queue_pairs(&self) -> impl Iterator<Item = &QueuePair> {
         iter::once(&self.control.qp).chain(self.lanes.iter().map(|lane| &lane.qp)).chain(&self.idle)
+    }
+
+    /// Waits until the writes that have completed have also arrived.
+    ///
+    /// On iWARP a write completes once TCP has it, and only a later read proves more.
+    pub fn await_arrival(&mut self, target: RemoteRegion, spinner: Spinner) -> Result<()> {
+        if !is_iwarp(self.cq.context()) {
+            return Ok(());
+        }
+        for lane in &mut self.lanes {
+            lane.qp.post(Request::read((), target.slice(..0)?), 0)?;
+        }
+        for _ in &self.lanes {
+            spin_for(&mut self.cq, spinner)?.result()?;
+        }
+        Ok(())
     }
 
     /// Sends one message each way on every idle queue pair, so that the device has seen them work.

@@ -3,14 +3,14 @@
 //! Every message has a fixed length, and nothing is allocated by a number of the peer's.
 
 use super::cores;
-use super::end::End;
-use super::options::Options;
+use super::end::{End, is_iwarp, sends_can_wait};
+use super::options::{MAX_ITERS, Operation, Options};
 use crate::link::{Link, Role};
 use anyhow::{Context, Result, bail, ensure};
 use rdma_verbs::{Endpoint, RemoteKey, RemoteRegion};
 
 const PROGRAM: &[u8; 11] = b"verbs perf ";
-const VERSION: &[u8; 5] = b"0001\n";
+const VERSION: &[u8; 5] = b"0002\n";
 /// The settings' values, one a line, padded with NULs.
 const SETTINGS_LEN: usize = 1024;
 const MANY_CORES: u64 = u64::MAX;
@@ -24,17 +24,19 @@ pub struct Peer {
     pub seeds: [u64; 2],
     /// Both ends are held to one and the same core.
     pub shares_core: bool,
+    /// The most messages in a round that both ends have receives for.
+    pub longest_round: u64,
 }
 
 /// Connects all of `end`'s queue pairs.
 pub fn run(end: &End, link: &Link, options: &Options) -> Result<Peer> {
-    greet(link, options)
+    greet(end, link, options)
         .and_then(|()| connect(end, link, options))
         .with_context(|| format!("the handshake with {} failed", link.peer))
 }
 
-fn greet(link: &Link, options: &Options) -> Result<()> {
-    let settings = settings(options);
+fn greet(end: &End, link: &Link, options: &Options) -> Result<()> {
+    let settings = settings(end, options);
     let mut text = settings.each_ref().map(|(_, value)| format!("{value}\n")).concat().into_bytes();
     text.resize(SETTINGS_LEN, 0);
     link.send(&[PROGRAM, &VERSION[..], &text].concat())?;
@@ -62,7 +64,7 @@ fn greet(link: &Link, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn settings(options: &Options) -> [(&'static str, String); 10] {
+fn settings(end: &End, options: &Options) -> [(&'static str, String); 11] {
     let switch = |on| if on { "on" } else { "off" }.to_owned();
     let sizes: Vec<_> = options.sizes().iter().map(usize::to_string).collect();
     [
@@ -76,6 +78,7 @@ fn settings(options: &Options) -> [(&'static str, String); 10] {
         ("--idle-qps", options.idle_qps.to_string()),
         ("--foreign", switch(options.foreign)),
         ("--verify", switch(options.verify)),
+        ("the device (-d)", if is_iwarp(end.cq.context()) { "iWARP" } else { "not iWARP" }.into()),
     ]
 }
 
@@ -85,9 +88,17 @@ fn connect(end: &End, link: &Link, options: &Options) -> Result<Peer> {
     let seeds = [seed, swap_word(seed)?];
     let core = if let [only] = cores::allowed()?[..] { only as u64 } else { MANY_CORES };
     let shares_core = swap_word(core)? == core && core != MANY_CORES && link.is_local();
+    let is_bounded = options.operation == Operation::Send && !sends_can_wait(end.cq.context());
+    let room = if is_bounded { end.depths.recv.into() } else { MAX_ITERS };
+    let longest_round = swap_word(room)?.min(room);
+    ensure!(longest_round > 0, "the peer has room for no message");
 
-    for qp in end.queue_pairs() {
-        qp.connect(&Endpoint::from_bytes(&swap(link, qp.endpoint()?.to_bytes())?)?)?;
+    if let Some(manager) = &end.manager {
+        manager.connect(link, end.queue_pairs().map(|qp| &**qp))?;
+    } else {
+        for qp in end.queue_pairs() {
+            qp.connect(&Endpoint::from_bytes(&swap(link, qp.endpoint()?.to_bytes())?)?)?;
+        }
     }
     // This comes last, so it also shows that the peer is connected.
     let ours = match end.memory.target(options.operation) {
@@ -97,7 +108,7 @@ fn connect(end: &End, link: &Link, options: &Options) -> Result<Peer> {
     let target = RemoteRegion::from_bytes(&swap(link, ours.to_bytes())?)?;
     let (there, here) = (target.len(), ours.len());
     ensure!(there == here, "the peer offers {there} bytes of memory, but the test needs {here}");
-    Ok(Peer { our_role: link.role, target, seeds, shares_core })
+    Ok(Peer { our_role: link.role, target, seeds, shares_core, longest_round })
 }
 
 fn swap<const N: usize>(link: &Link, ours: [u8; N]) -> Result<[u8; N]> {

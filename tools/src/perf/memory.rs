@@ -1,5 +1,6 @@
 //! An end's registered memory, and where each message lies in it.
 
+use super::end::is_iwarp;
 use super::options::{Operation, Options, WORD};
 use anyhow::{Context, Result};
 use rdma_verbs::memmap2::MmapMut;
@@ -64,6 +65,10 @@ impl Memory {
         let (outbox, inbox) = match options.operation {
             Operation::Send => (Access::empty(), Access::empty()),
             Operation::Write => (Access::empty(), Access::REMOTE_WRITE),
+            // iWARP answers a read with a write.
+            Operation::Read if is_iwarp(pd.context()) => {
+                (Access::REMOTE_READ, Access::REMOTE_WRITE)
+            }
             Operation::Read => (Access::REMOTE_READ, Access::empty()),
             Operation::Atomic => (Access::REMOTE_ATOMIC, Access::empty()),
         };

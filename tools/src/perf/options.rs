@@ -81,7 +81,7 @@ pub struct Options {
     /// The depth of each send queue [default: 128, or -l if that is more]
     #[arg(short, long, value_name = "COUNT", value_parser = number(1..=u32::MAX))]
     pub tx_depth: Option<u32>,
-    /// The receives that stay posted on each queue pair [default: 512]
+    /// The receives that stay posted on each queue pair [default: 512; 8192 on iWARP]
     #[arg(short, long, value_name = "COUNT", value_parser = number(1..=u32::MAX))]
     pub rx_depth: Option<u32>,
     /// Post this many requests with one doorbell (bw only)

@@ -6,7 +6,7 @@ use super::control::{Message, expect_step};
 use super::cores::Spinner;
 use super::end::End;
 use super::handshake::Peer;
-use super::options::{Limit, MAX_ITERS, Options};
+use super::options::{Limit, Measure, Operation, Options};
 use super::post::Requests;
 use super::progress::Progress;
 use super::report::Totals;
@@ -27,6 +27,7 @@ pub struct Session<'a> {
     end: &'a mut End,
     options: &'a Options,
     role: Role,
+    peer: &'a Peer,
     spinner: Spinner<'a>,
     requests: Requests,
     stopwatch: Stopwatch,
@@ -38,7 +39,7 @@ impl<'a> Session<'a> {
     pub fn new(
         end: &'a mut End,
         options: &'a Options,
-        peer: &Peer,
+        peer: &'a Peer,
         spinner: Spinner<'a>,
         size: usize,
     ) -> Result<Self> {
@@ -49,6 +50,7 @@ impl<'a> Session<'a> {
             end,
             options,
             role,
+            peer,
             spinner,
             requests,
             stopwatch: Stopwatch::new(),
@@ -185,7 +187,7 @@ impl<'a> Session<'a> {
     }
 
     fn longest_round(&self) -> u64 {
-        self.requests.layout.slots.unwrap_or(MAX_ITERS)
+        self.peer.longest_round.min(self.requests.layout.slots.unwrap_or(u64::MAX))
     }
 
     fn step(&mut self) -> Result<()> {
@@ -213,7 +215,11 @@ impl<'a> Session<'a> {
     fn work(&mut self, count: u64) -> Result<()> {
         let Self { end, requests, stopwatch, spinner, role, options, .. } = self;
         let (spinner, role, first) = (*spinner, *role, end.carried);
-        Round { end, requests, stopwatch, spinner, role, first, count }.run(options)
+        Round { end, requests, stopwatch, spinner, role, first, count }.run(options)?;
+        if (options.operation, options.measure) == (Operation::Write, Measure::Bw) {
+            end.await_arrival(self.peer.target, spinner)?;
+        }
+        Ok(())
     }
 
     fn conclude(&mut self, count: u64) -> Result<()> {

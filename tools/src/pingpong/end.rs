@@ -2,26 +2,36 @@
 
 use super::Options;
 use super::check::Checker;
-use super::wire::Address;
+use super::plan::Plan;
+use super::queues::Queues;
 use crate::link::Role;
+use crate::manager::Manager;
 use crate::tuning::{INLINE_LIMIT, POLLS_PER_YIELD};
 use crate::watchdog::Watchdog;
 use anyhow::{Context as _, Result, ensure};
 use rdma_verbs::{
-    Access, Buffer, Completion, CompletionQueue, ConnectOptions, Context, Endpoint, Gid, GidType,
-    Inline, LinkLayer, Payload, QueuePair,
+    Access, Buffer, Completion, CompletionQueue, ConnectOptions, Context, Inline, LinkLayer,
+    Payload, PostError, QueuePairHandle, Region,
 };
 use std::thread;
 
 pub struct End {
-    pub qp: QueuePair,
+    pub plan: Plan,
+    pub queues: Queues,
+    pub manager: Option<Manager>,
     pub link_layer: LinkLayer,
-    pub size: usize,
+    /// The messages that have come so far.
+    pub received: u64,
     cq: CompletionQueue,
-    path: ConnectOptions,
+    lanes: Vec<Lane>,
+    inline: bool,
+}
+
+struct Lane {
     /// The message to send. The queue pair holds it while a send that is not inline is under way.
     outgoing: Option<Buffer>,
-    inline: bool,
+    is_our_turn: bool,
+    is_sending: bool,
 }
 
 impl End {
@@ -29,119 +39,132 @@ impl End {
     pub fn new(options: &Options) -> Result<Self> {
         let context =
             options.device.as_deref().map_or_else(Context::open_default, Context::open)?;
-        let port = context.query_port(options.ib_port)?;
-        let (size, longest) = (options.size, port.max_msg_sz);
-        ensure!(
-            size <= longest.into(),
-            "-s is {size}, but the port's longest message is {longest}"
-        );
-        if let Some(index) = options.gid_index {
-            context.query_gid(options.ib_port, index)?;
-        }
+        let plan @ Plan { size, lanes, rx_depth, .. } = Plan::new(options, &context)?;
         let mut path = ConnectOptions::default();
         path.port = options.ib_port;
-        path.mtu = Some(options.mtu);
+        path.mtu = plan.mtu;
         path.service_level = options.service_level;
         path.access = Access::empty();
 
-        let inline = size <= context.capabilities().max_inline_data.min(INLINE_LIMIT).into();
+        let inline = size <= context.capabilities().max_inline_data.min(INLINE_LIMIT) as usize;
         let pd = context.alloc_pd()?;
-        let cq = context.create_cq(options.rx_depth + 1);
-        let cq = cq.with_context(|| format!("no room for {} receives (-r)", options.rx_depth))?;
-        let mut qp = pd
-            .rc_queue_pair(&cq)
-            .send_depth(1)
-            .recv_depth(options.rx_depth)
-            .send_pieces(1)
-            .recv_pieces(1)
-            .inline_bytes(if inline { size as u32 } else { 0 })
-            .options(path.clone())
-            .build()?;
-        qp.endpoint()?;
-
-        // Only one message is ever on its way, so all receives share one region.
-        let size = size as usize;
-        let incoming = pd.region(size.max(1), Access::empty())?.slice(..size)?;
-        for _ in 0..options.rx_depth {
-            qp.post_recv(incoming.clone(), 0)?;
+        let cq = context.create_cq(rx_depth.saturating_add(lanes));
+        let cq = cq.with_context(|| format!("no room for {rx_depth} receives (-r)"))?;
+        let mut queues = Queues::new(&pd, &cq, &plan, path, if inline { size as u32 } else { 0 })?;
+        let manager = Manager::if_needed(&context, options.ib_port)?;
+        if manager.is_none() {
+            queues.handles[0].endpoint()?;
         }
-        let mut outgoing = pd.buffer(size.max(1))?;
-        outgoing.resize(size, 0)?;
-        let link_layer = port.link_layer;
-        Ok(Self { qp, link_layer, size, cq, path, outgoing: Some(outgoing), inline })
+
+        // On one lane only one message is ever on its way, so all receives share one place.
+        let places = if lanes == 1 { 1 } else { rx_depth as usize };
+        let incoming = pd.region(size.saturating_mul(places).max(1), Access::empty())?;
+        for start in (0..rx_depth as usize).map(|receive| receive % places * size) {
+            queues.post_recv(incoming.slice(start..start + size)?)?;
+        }
+        let mut pool = pd.buffer_pool(lanes as usize, size.max(1))?;
+        let lane = |_| {
+            let mut outgoing = pool.take()?;
+            outgoing.resize(size, 0)?;
+            Ok(Lane { outgoing: Some(outgoing), is_our_turn: false, is_sending: false })
+        };
+        let lanes = (0..lanes).map(lane).collect::<Result<_>>()?;
+        let link_layer = context.query_port(options.ib_port)?.link_layer;
+        Ok(Self { plan, queues, manager, link_layer, received: 0, cq, lanes, inline })
     }
 
     pub fn context(&self) -> &Context {
         self.cq.context()
     }
 
-    /// Settles on one local GID, as the handshake has room for no more.
-    pub fn address(&self, gid: Gid) -> Result<Address> {
-        let mut path = self.path.clone();
-        path.gid = Some(gid);
-        self.qp.init(&path)?;
-        let Endpoint { lid, qp_number, psn, .. } = self.qp.endpoint()?;
-        Ok(Address { lid, qp_number, psn, gid })
-    }
-
-    pub fn connect(&self, remote: &Address, gid_type: GidType) -> Result<()> {
-        let mut peer = Endpoint::new(remote.qp_number, remote.psn, [(remote.gid, gid_type)]);
-        peer.lid = remote.lid;
-        peer.mtu = self.qp.endpoint()?.mtu;
-        Ok(self.qp.connect(&peer)?)
-    }
-
-    /// Makes the round trips. The client serves first.
+    /// Makes the round trips. The client serves first, on every lane.
     pub fn play(
         &mut self,
         role: Role,
-        options: &Options,
+        events: bool,
+        checker: Option<Checker>,
+        watchdog: &Watchdog,
+    ) -> Result<()> {
+        let result = self.rally(role, events, checker, watchdog);
+        if result.as_ref().is_err_and(|error| error.is::<PostError>()) {
+            // A queue pair that refuses work has failed, and a completion says why.
+            self.cq.poll().try_for_each(|completion| completion.result().map(drop))?;
+        }
+        result
+    }
+
+    fn rally(
+        &mut self,
+        role: Role,
+        events: bool,
         mut checker: Option<Checker>,
         watchdog: &Watchdog,
     ) -> Result<()> {
-        let (iters, lead) = (options.iters, u64::from(role == Role::Client));
-        let (mut sent, mut acknowledged, mut received) = (0, 0, 0);
-        while acknowledged < iters || received < iters {
-            if sent == acknowledged && sent < iters && sent < received + lead {
-                self.send(checker.as_mut())?;
-                sent += 1;
-            }
+        let iters = self.plan.iters;
+        let (mut sent, mut acknowledged) = (0, 0);
+        if role == Role::Client {
+            sent = iters.min(self.plan.lanes.into());
+            (0..sent as usize).try_for_each(|lane| self.send(lane, checker.as_mut()))?;
+        }
+        while acknowledged < iters || self.received < iters {
             let completion =
-                if options.events { watchdog.wait(&mut self.cq)? } else { self.spin(watchdog)? };
+                if events { watchdog.wait(&mut self.cq)? } else { self.spin(watchdog)? };
             let length = completion.result()?;
+            let owns = |qp: &_| completion.queue_pair() == QueuePairHandle::id(qp);
+            let lane =
+                self.queues.handles.iter().position(owns).context("a stray completion came")?;
             match completion.into_payload() {
-                Payload::Region(incoming) => {
-                    let size = self.size;
-                    ensure!(length == size, "the peer sent {length} bytes, but -s is {size} here");
-                    if let Some(checker) = &mut checker {
-                        checker.verify(&incoming)?;
-                    }
-                    self.qp.post_recv(incoming, 0)?;
-                    received += 1;
-                    watchdog.note(received);
+                Payload::Region(place) => {
+                    self.take_in(lane, place, length, checker.as_mut())?;
+                    watchdog.note(self.received);
+                    // A lane that it has aborted does not stop the others.
+                    watchdog.check()?;
                 }
-                Payload::Buffer(outgoing) => {
-                    self.outgoing = Some(outgoing);
+                payload => {
+                    if let Payload::Buffer(outgoing) = payload {
+                        self.lanes[lane].outgoing = Some(outgoing);
+                    }
+                    self.lanes[lane].is_sending = false;
                     acknowledged += 1;
                 }
-                _inline => acknowledged += 1,
+            }
+            if sent < iters && self.lanes[lane].is_our_turn && !self.lanes[lane].is_sending {
+                self.send(lane, checker.as_mut())?;
+                sent += 1;
             }
         }
         Ok(())
     }
 
-    fn send(&mut self, checker: Option<&mut Checker>) -> Result<()> {
-        let mut message = self.outgoing.take().expect("the last send has completed");
+    fn take_in(
+        &mut self,
+        lane: usize,
+        place: Region,
+        length: usize,
+        checker: Option<&mut Checker>,
+    ) -> Result<()> {
+        let size = self.plan.size;
+        ensure!(length == size, "the peer sent {length} bytes, but -s is {size} here");
         if let Some(checker) = checker {
-            checker.fill(&mut message);
+            checker.verify(lane, &place)?;
+        }
+        self.received += 1;
+        self.lanes[lane].is_our_turn = true;
+        self.queues.post_recv(place)
+    }
+
+    fn send(&mut self, index: usize, checker: Option<&mut Checker>) -> Result<()> {
+        let lane = &mut self.lanes[index];
+        (lane.is_our_turn, lane.is_sending) = (false, true);
+        let mut message = lane.outgoing.take().expect("the last send has completed");
+        if let Some(checker) = checker {
+            checker.fill(index, &mut message);
         }
         if self.inline {
-            let message = self.outgoing.insert(message);
-            self.qp.post_send(Inline(message), 0)?;
+            self.queues.post_send(index, Inline(lane.outgoing.insert(message)))
         } else {
-            self.qp.post_send(message, 0)?;
+            self.queues.post_send(index, message)
         }
-        Ok(())
     }
 
     fn spin(&mut self, watchdog: &Watchdog) -> Result<Completion> {

@@ -1,38 +1,44 @@
-//! `ibv_rc_pingpong`'s handshake, and what follows it between two `verbs` processes.
+//! The C tools' handshake, and what follows it between two `verbs` processes.
 
 use super::Options;
 use super::end::End;
-use super::wire::{Address, DONE, Settings};
+use super::options::{MAX_LANES, Transport};
+use super::wire::{Address, DONE, MANAGED, Settings, check_equal};
 use crate::link::{Link, Missing, Role};
+use crate::manager::Manager;
 use crate::output::say;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rdma_verbs::{Gid, GidEntry, LinkLayer};
 
-/// Connects `end`. It gives the peer's settings, or none if the peer is `ibv_rc_pingpong`.
-pub fn run(end: &End, link: &Link, options: &Options) -> Result<Option<Settings>> {
-    let handshake = Handshake { end, link, options };
-    let result = match link.role {
-        Role::Client => handshake.as_client(),
-        Role::Server => handshake.as_server(),
+const ONE_IS_IWARP: &str = "only one end's device is iWARP; choose two of the same kind with -d";
+const SAME_TRANSPORT: &str = "do both ends have the same --transport?";
+
+/// Connects `end`. It gives the peer's settings, or none if the peer is a C tool.
+pub fn run(end: &mut End, link: &Link, options: &Options) -> Result<Option<Settings>> {
+    let mut handshake = Handshake { end, link, options };
+    let result = match (&handshake.end.manager, link.role) {
+        (Some(manager), _) => handshake.through(manager).map(Some),
+        (None, Role::Client) => handshake.as_client(),
+        (None, Role::Server) => handshake.as_server(),
     };
     result.with_context(|| format!("the handshake with {} failed", link.peer))
 }
 
 struct Handshake<'a> {
-    end: &'a End,
+    end: &'a mut End,
     link: &'a Link,
     options: &'a Options,
 }
 
 impl Handshake<'_> {
-    fn as_client(&self) -> Result<Option<Settings>> {
-        let (entry, local) = self.local_address(None)?;
-        self.link.send(&local.encode())?;
-        let remote = match self.receive_address() {
+    fn as_client(&mut self) -> Result<Option<Settings>> {
+        let entry = self.local_gid(None)?;
+        self.link.send(&self.local_addresses(&entry)?)?;
+        let remote = match self.receive_addresses() {
             // Without -g, a C server fails to connect its queue pair, and hangs up.
             Err(error) if error.downcast_ref() == Some(&Missing::Closed) && self.is_ethernet() => {
-                let advice = self.gid_advice(&entry);
-                bail!("{error} without giving its address; if it is ibv_rc_pingpong, {advice}")
+                let (twin, advice) = (self.options.transport.twin(), self.gid_advice(&entry));
+                bail!("{error} without giving its address; if it is {twin}, {advice}")
             }
             result => result?,
         };
@@ -45,14 +51,16 @@ impl Handshake<'_> {
         self.agree(theirs)
     }
 
-    fn as_server(&self) -> Result<Option<Settings>> {
-        let remote = self.receive_address()?;
-        let (entry, local) = self.local_address(Some(remote.gid).filter(|gid| !gid.is_zero()))?;
+    fn as_server(&mut self) -> Result<Option<Settings>> {
+        let remote = self.receive_addresses()?;
+        let entry = self.local_gid(Some(remote[0].gid).filter(|gid| !gid.is_zero()))?;
+        let local = self.local_addresses(&entry)?;
         let connected = self.connect(&entry, &remote);
         // Also after a failure: with our address, a client that is out of reach can say why too.
-        connected.and(self.link.send(&local.encode()))?;
+        connected.and(self.link.send(&local))?;
         let word = self.link.receive()?;
-        ensure!(word == DONE, "expected \"done\", but got \"{}\"", word.escape_ascii());
+        let shown = word.escape_ascii();
+        ensure!(word == DONE, "expected \"done\", but got \"{shown}\"; {SAME_TRANSPORT}");
         // A C client reads no more and hangs up, so this write may fail, and does it no harm.
         if self.link.send(&self.settings().encode()).is_err() {
             return Ok(None);
@@ -60,32 +68,72 @@ impl Handshake<'_> {
         self.agree(self.receive_settings()?)
     }
 
-    fn local_address(&self, peer: Option<Gid>) -> Result<(GidEntry, Address)> {
+    /// The C tools cannot use such a device, so the peer is `verbs`.
+    fn through(&self, manager: &Manager) -> Result<Settings> {
+        self.link.send(&MANAGED)?;
+        let greeting = self.link.receive()?;
+        ensure!(Address::decode(&greeting).is_err(), ONE_IS_IWARP);
+        let shown = greeting.escape_ascii();
+        ensure!(
+            greeting == MANAGED,
+            "it is not `verbs pingpong` of this release: it sent \"{shown}\""
+        );
+        self.link.send(&self.settings().encode())?;
+        let theirs = Settings::decode(&self.link.receive()?)?;
+        self.settings().check_against(&theirs)?;
+
+        let connections = manager.connect(self.link, &self.end.queues.handles)?;
+        connections.iter().try_for_each(|each| say!("  local address:  {}", each.local_addr()))?;
+        connections.iter().try_for_each(|each| say!("  remote address: {}", each.peer_addr()))?;
+        Ok(theirs)
+    }
+
+    fn local_gid(&self, peer: Option<Gid>) -> Result<GidEntry> {
         let (context, port) = (self.end.context(), self.options.ib_port);
-        let entry = match self.options.gid_index {
+        Ok(match self.options.gid_index {
             Some(index) => context.query_gid(port, index)?,
             None => {
                 // A loopback address says nothing about the network that the device is on.
                 let route = Some(self.link.local).filter(|address| !address.is_loopback());
                 context.select_gid(port, peer.or(route.map(Gid::from)))?
             }
-        };
-        let address = self.end.address(entry.gid)?;
-        say!("  local address:  {address}")?;
-        Ok((entry, address))
+        })
     }
 
-    fn receive_address(&self) -> Result<Address> {
-        Address::decode(&self.link.receive()?)
+    /// `ibv_srq_pingpong` sends the whole of its table, in which unused entries are zero.
+    fn table_length(&self) -> usize {
+        if self.options.transport == Transport::Srq { MAX_LANES as usize + 1 } else { 1 }
     }
 
-    fn connect(&self, entry: &GidEntry, remote: &Address) -> Result<()> {
-        say!("  remote address: {remote}")?;
-        if remote.gid.is_zero() && self.is_ethernet() {
+    /// Prints them, and gives their message.
+    fn local_addresses(&self, entry: &GidEntry) -> Result<Vec<u8>> {
+        let mut table = self.end.queues.addresses(entry)?;
+        table.iter().try_for_each(|address| say!("  local address:  {address}"))?;
+        table.resize(self.table_length(), Address::default());
+        Ok(table.iter().flat_map(Address::encode).collect())
+    }
+
+    /// Gives at least one.
+    fn receive_addresses(&self) -> Result<Vec<Address>> {
+        let first = self.link.receive()?;
+        ensure!(first != MANAGED, ONE_IS_IWARP);
+        let mut table = vec![Address::decode(&first)?];
+        for count in 1..self.table_length() {
+            let next = self.link.receive().and_then(|message| Address::decode(&message));
+            let next =
+                next.map_err(|error| anyhow!("{error:#} after address {count}; {SAME_TRANSPORT}"))?;
+            table.extend(Some(next).filter(|address| *address != Address::default()));
+        }
+        Ok(table)
+    }
+
+    fn connect(&mut self, entry: &GidEntry, remote: &[Address]) -> Result<()> {
+        remote.iter().try_for_each(|address| say!("  remote address: {address}"))?;
+        check_equal("-q", self.end.queues.handles.len(), remote.len())?;
+        if remote[0].gid.is_zero() && self.is_ethernet() {
             bail!("the peer sent no GID; {}", self.gid_advice(entry));
         }
-        // The handshake does not carry the GID's type, and only equal types can talk.
-        self.end.connect(remote, entry.gid_type)
+        self.end.queues.connect(entry, remote)
     }
 
     fn is_ethernet(&self) -> bool {
@@ -104,8 +152,7 @@ impl Handshake<'_> {
     }
 
     fn settings(&self) -> Settings {
-        let Options { size, iters, mtu, check, .. } = *self.options;
-        Settings { size, iters, mtu: mtu.bytes().unwrap_or(0).into(), check }
+        Settings::new(&self.end.plan, self.options.check)
     }
 
     fn receive_settings(&self) -> Result<Option<Settings>> {

@@ -1,20 +1,24 @@
-//! `verbs pingpong`: round trips on a reliable connection, with itself or with `ibv_rc_pingpong`.
+//! `verbs pingpong`: round trips with itself, or with one of rdma-core's `ibv_*_pingpong`.
 
 mod check;
 mod end;
 mod handshake;
 mod options;
+mod plan;
+mod queues;
 mod wire;
 
 pub use options::Options;
 
-use crate::link::Link;
+use crate::interrupt::Interrupted;
+use crate::link::{Link, Missing};
 use crate::output::say;
 use crate::tuning::SLOWEST_LINK;
 use crate::watchdog::Watchdog;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use check::{Checker, Peer};
 use end::End;
+use options::Transport;
 use std::time::{Duration, Instant};
 
 pub fn run(options: &Options) -> Result<()> {
@@ -26,17 +30,28 @@ fn run_end(end: &mut End, link: Link, options: &Options) -> Result<()> {
     let theirs = handshake::run(end, &link, options)?;
     let peer = if theirs.is_some() { Peer::Verbs } else { Peer::C };
     let check = options.check || theirs.is_some_and(|theirs| theirs.check);
-    let checker = check.then(|| Checker::new(peer, end.size)).transpose()?;
-    let role = link.role;
-    let patience = link.timeout + Duration::from_secs(2 * options.size / SLOWEST_LINK);
-    let watchdog =
-        Watchdog::start(end.qp.handle(), (peer == Peer::Verbs).then_some(link), patience)?;
+    let (role, plan) = (link.role, end.plan);
+    let checker = check.then(|| Checker::new(peer, role, &plan)).transpose()?;
+    let in_flight = 2 * plan.size as u64 * u64::from(plan.lanes);
+    let patience = link.timeout + Duration::from_secs(in_flight / SLOWEST_LINK);
+    let link = (peer == Peer::Verbs).then_some(link);
+    let watchdog = Watchdog::start(end.queues.handles[0].clone(), link, patience)?;
 
     let start = Instant::now();
-    end.play(role, options, checker, &watchdog).map_err(|error| watchdog.explain(error))?;
+    let played = end.play(role, options.events, checker, &watchdog);
     let elapsed = start.elapsed();
-    watchdog.finish()?;
-    say!("{}", results(options.size, options.iters, elapsed))
+    let outcome = played.map_err(|error| watchdog.explain(error)).and_then(|()| watchdog.finish());
+    let may_lose = matches!(plan.transport, Transport::Uc | Transport::Ud);
+    match outcome {
+        Ok(()) => say!("{}", results(plan.size as u64, plan.iters, elapsed)),
+        Err(error) if error.is::<Interrupted>() && end.received > 0 => {
+            say!("{}", results(plan.size as u64, end.received, elapsed)).and(Err(error))
+        }
+        Err(error) if error.is::<Missing>() && may_lose => {
+            bail!("{error}, or a message was lost, which {} does not repeat", plan.transport)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn results(size: u64, iters: u64, elapsed: Duration) -> String {

@@ -1,14 +1,20 @@
 //! The messages on the TCP connection: fixed-width hexadecimal fields, colons between, then a NUL.
 
+use super::options::Transport;
+use super::plan::Plan;
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use rdma_verbs::Gid;
 use std::fmt;
 
-/// The client's last word in `ibv_rc_pingpong`'s handshake.
+/// The client's last word in the C tools' handshake.
 pub const DONE: [u8; 5] = *b"done\0";
 
-/// A queue pair, as `ibv_rc_pingpong` describes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Stands in for the address of an end that connects through the connection manager.
+pub const MANAGED: [u8; Address::LEN] = *b"verbs pingpong 0001, through the connection manager\0";
+
+/// A queue pair, as the C tools describe it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Address {
     pub lid: u16,
     pub qp_number: u32,
@@ -42,40 +48,58 @@ impl fmt::Display for Address {
 /// What two `verbs` processes tell each other after the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
-    pub size: u64,
-    pub iters: u64,
-    pub mtu: u64,
+    transport: Transport,
+    lanes: u64,
+    size: u64,
+    iters: u64,
+    mtu: u64,
     pub check: bool,
 }
 
 impl Settings {
-    const WIDTHS: [usize; 4] = [16, 16, 4, 1];
+    const VERSION: u64 = 1;
+    const WIDTHS: [usize; 7] = [2, 1, 2, 16, 16, 4, 1];
     pub const LEN: usize = length(&Self::WIDTHS);
 
+    pub fn new(plan: &Plan, check: bool) -> Self {
+        let Plan { transport, lanes, size, iters, mtu, .. } = *plan;
+        let mtu = mtu.and_then(|mtu| mtu.bytes()).unwrap_or(0).into();
+        Self { transport, lanes: lanes.into(), size: size as u64, iters, mtu, check }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
-        encode(Self::WIDTHS, [self.size, self.iters, self.mtu, self.check.into()].map(u128::from))
+        let Self { transport, lanes, size, iters, mtu, check } = *self;
+        let fields = [Self::VERSION, transport as u64, lanes, size, iters, mtu, check.into()];
+        encode(Self::WIDTHS, fields.map(u128::from))
     }
 
     pub fn decode(message: &[u8; Self::LEN]) -> Result<Self> {
-        let fields = decode(Self::WIDTHS, message, "SIZE:ITERS:MTU:CHECK")?;
-        let [size, iters, mtu, check] = fields.map(|field| field as u64);
-        Ok(Self { size, iters, mtu, check: check != 0 })
+        let fields = decode(Self::WIDTHS, message, "VERSION:TRANSPORT:QPS:SIZE:ITERS:MTU:CHECK")?;
+        let [version, transport, lanes, size, iters, mtu, check] = fields.map(|field| field as u64);
+        ensure!(
+            version == Self::VERSION,
+            "it speaks version {version} and this program {}; run the same release at both ends",
+            Self::VERSION
+        );
+        let known = Transport::value_variants().get(transport as usize);
+        let transport =
+            *known.with_context(|| format!("its transport, {transport}, is unknown"))?;
+        Ok(Self { transport, lanes, size, iters, mtu, check: check != 0 })
     }
 
     /// Refuses settings with which the two ends would fail or wait for each other.
     pub fn check_against(&self, peer: &Self) -> Result<()> {
-        for (flag, here, there) in [
-            ("-s", self.size, peer.size),
-            ("-n", self.iters, peer.iters),
-            ("-m", self.mtu, peer.mtu),
-        ] {
-            ensure!(
-                here == there,
-                "{flag} is {here} here but {there} at the peer; make them equal"
-            );
-        }
-        Ok(())
+        check_equal("--transport", self.transport, peer.transport)?;
+        check_equal("-q", self.lanes, peer.lanes)?;
+        check_equal("-s", self.size, peer.size)?;
+        check_equal("-n", self.iters, peer.iters)?;
+        check_equal("-m", self.mtu, peer.mtu)
     }
+}
+
+pub fn check_equal<T: PartialEq + fmt::Display>(flag: &str, here: T, there: T) -> Result<()> {
+    ensure!(here == there, "{flag} is {here} here but {there} at the peer; make them equal");
+    Ok(())
 }
 
 const fn length(widths: &[usize]) -> usize {
@@ -128,7 +152,14 @@ mod tests {
 
     #[test]
     fn settings_keep_64_bits() {
-        let settings = Settings { size: 1 << 31, iters: u64::MAX, mtu: 4096, check: true };
+        let settings = Settings {
+            transport: Transport::Srq,
+            lanes: 255,
+            size: 1 << 31,
+            iters: u64::MAX,
+            mtu: 4096,
+            check: true,
+        };
         assert_eq!(Settings::decode(&settings.encode().try_into().unwrap()).unwrap(), settings);
     }
 }

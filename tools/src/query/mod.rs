@@ -1,5 +1,6 @@
-//! The commands that describe devices: `devices`, `devinfo` and `gids`.
+//! The commands that describe devices: `devices`, `devinfo`, `gids` and `asyncwatch`.
 
+pub mod asyncwatch;
 pub mod devices;
 pub mod devinfo;
 pub mod gids;

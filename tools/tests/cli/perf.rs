@@ -20,7 +20,7 @@ const TESTS: [&str; 8] = [
 /// Offsets in the handshake.
 const VERSION: usize = 14;
 const SEED_LOW_BYTE: usize = 1047;
-const MACHINE_OF_FIRST_GID: usize = 1056 + 25 + 3;
+const MACHINE_OF_FIRST_GID: usize = 1064 + 25 + 3;
 
 /// Runs a test, and gives each row's size and iterations.
 fn measure(arguments: &str) -> Vec<(u64, u64)> {

@@ -46,7 +46,9 @@ fn every_flag_of_the_c_tools_is_taken_and_an_unknown_device_is_named() {
 
 #[test]
 fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
-    for arguments in ["devinfo -l", "devices", "gids --json", "completions zsh", "--help"] {
+    for arguments in
+        ["devinfo -l", "devices", "asyncwatch --json", "gids --json", "completions zsh", "--help"]
+    {
         let (_, closed) = io::pipe().unwrap();
         let output = verbs(arguments).stdout(closed).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{arguments}: {output:?}");
