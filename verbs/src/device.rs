@@ -118,12 +118,11 @@ impl Device {
 
 fn missing(name: &str, devices: &[Device]) -> Error {
     let names: Vec<_> = devices.iter().map(|device| format!("{:?}", device.name())).collect();
-    let mut message = format!("no device is named {name:?}; this machine has {}", names.join(", "));
-    if devices.iter().all(|device| device.provider() == Some(Provider::Shm)) {
-        message += ", and no RDMA device. As root, make a soft-RoCE one with \
-                    `modprobe rdma_rxe && rdma link add rxe0 type rxe netdev INTERFACE`";
+    let message = format!("no device is named {name:?}; this machine has {}", names.join(", "));
+    match crate::diagnosis::absence("find_device", devices) {
+        Some(cause) => cause.context(message),
+        None => Error::new(ErrorKind::NoDevice, "find_device", message),
     }
-    Error::new(ErrorKind::NoDevice, "find_device", message)
 }
 
 impl fmt::Debug for Device {

@@ -13,7 +13,7 @@
 //! # Ok::<(), rdma_verbs::Error>(())
 //! ```
 
-use crate::{Context, Device, Error, ErrorKind, LinkLayer, Provider, Result};
+use crate::{Context, Device, Error, ErrorKind, GidEntry, LinkLayer, Provider, Result};
 use rdma_verbs_providers::machine::{self, Port};
 use std::net::IpAddr;
 
@@ -31,11 +31,27 @@ pub(crate) fn absence(verb: &'static str, devices: &[Device]) -> Option<Error> {
 
 /// Fails if the port cannot carry traffic now, and says why.
 pub fn check_port(context: &Context, port: u8) -> Result<()> {
-    examine_port("check_port", context, port)
+    working_port("check_port", context, port)?.check_interface()
 }
 
-pub(crate) fn examine_port(verb: &'static str, context: &Context, port: u8) -> Result<()> {
-    working_port(verb, context, port)?.check_interface()
+/// Looks for a fault at this end, once a path from `source` was refused.
+pub(crate) fn check_source(context: &Context, port: u8, source: &GidEntry) -> Result<()> {
+    let place = working_port("check_port", context, port)?;
+    place.check_interface().and_then(|()| place.check_owned(source))
+}
+
+/// Blames an address that the connection manager cannot use on the software devices' interfaces,
+/// if none of those is up in this network namespace.
+pub(crate) fn blame_interfaces(error: &Error) -> Option<Error> {
+    let devices = Device::list().ok()?;
+    let kernel = devices.iter().filter(|device| device.provider() != Some(Provider::Shm));
+    let fault = |device: &Device| {
+        let port = Port { verb: error.verb(), device: &*device.0, number: 1 };
+        let is_software = matches!(device.provider(), Some(Provider::Rxe | Provider::Siw));
+        port.check_interface().and_then(|()| port.ip_address()).err().filter(|_| is_software)
+    };
+    let faults: Vec<_> = kernel.map(fault).collect::<Option<_>>()?;
+    Some(error.clone().caused_by(faults.first()?))
 }
 
 /// Makes the checks that are cheap enough for every connection.

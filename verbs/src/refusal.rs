@@ -8,7 +8,9 @@ use std::{fmt, io};
 #[non_exhaustive]
 pub enum PostError {
     /// Every slot of the queue is in use.
-    #[error("the queue is full at its depth of {depth}; poll its completions, then post again")]
+    #[error(
+        "the queue is full at its depth of {depth}; poll its completions, then post again (an unsignalled request leaves only with a later signalled one)"
+    )]
     QueueFull {
         /// The queue's depth.
         depth: u32,

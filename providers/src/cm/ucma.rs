@@ -23,15 +23,7 @@ const NODE: &str = "/dev/infiniband/rdma_cm";
 pub fn open(verb: &'static str) -> Result<Arc<dyn super::Channel>> {
     let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let file = Uninherited::open(|| rustix::fs::open(NODE, flags, Mode::empty()));
-    let file = file.map_err(|errno| match errno {
-        Errno::NOENT | Errno::NODEV | Errno::NXIO => Error::os(verb, errno).explain(
-            ErrorKind::NoDevice,
-            format_args!(
-                "{NODE} is missing; run `modprobe rdma_ucm` as root, or pass the node to the container"
-            ),
-        ),
-        _ => Error::os(verb, errno).context(format_args!("cannot open {NODE}")),
-    })?;
+    let file = file.map_err(|errno| crate::uverbs::explain_cm_node(verb, errno.into()))?;
     Ok(Arc::new(Channel(Arc::new(file))))
 }
 

@@ -140,6 +140,14 @@ impl Error {
         self
     }
 
+    /// Takes over the kind, the reason and the remedy of the fault behind it, and keeps the errno.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn caused_by(mut self, cause: &Self) -> Self {
+        self.0.remedy.clone_from(&cause.0.remedy);
+        self.explain(cause.kind(), cause.reason())
+    }
+
     /// What went wrong, without the [verb](Self::verb) and the [remedy](Self::remedy).
     pub fn reason(&self) -> &str {
         &self.0.message

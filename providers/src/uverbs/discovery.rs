@@ -140,10 +140,7 @@ fn node_in_sysfs(root: &Root, device: &str) -> Result<CharDevice> {
         Error::new(ErrorKind::NoDevice, OPEN, message)
     })?;
     let folder = class.join(&name);
-    let (major, minor) = folder.parse("dev", |text| {
-        let (major, minor) = text.split_once(':')?;
-        major.parse().ok().zip(minor.parse().ok())
-    })?;
+    let (major, minor) = folder.device_number()?;
     let abi_version = folder.number("abi_version")?;
     Ok(CharDevice { name, major, minor, abi_version, driver_id: None })
 }

@@ -36,6 +36,7 @@ pub(crate) use driver::{Driver, open};
 pub(crate) use file::CommandFile;
 pub(crate) use mr::MemoryRegion;
 pub(crate) use mw::Window;
+pub(crate) use node::explain_cm_node;
 pub(crate) use pd::ProtectionDomain;
 pub(crate) use qp::QueuePair;
 pub(crate) use srq::SharedRecvQueue;

@@ -2,7 +2,7 @@
 
 use super::sysfs::Root;
 use crate::contract::{Error, ErrorKind, Result};
-use crate::machine::Quoted;
+use crate::machine::{Quoted, not_loaded};
 use rdma_verbs_sys::nldev::CharDevice;
 use rustix::fs::{StatVfsMountFlags, major, makedev, minor, statvfs};
 use std::fs::{self, File, Metadata};
@@ -11,11 +11,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-const VERB: &str = "open_device";
-
 /// Where a device's node should be, and what the kernel says of it.
 #[derive(Clone)]
 pub(super) struct Node {
+    verb: &'static str,
     path: PathBuf,
     major: u32,
     minor: u32,
@@ -25,6 +24,7 @@ pub(super) struct Node {
 impl Node {
     pub(super) fn new(root: &Root, device: &CharDevice) -> Self {
         Self {
+            verb: "open_device",
             path: root.node(&device.name),
             major: device.major,
             minor: device.minor,
@@ -36,10 +36,14 @@ impl Node {
     pub(super) fn open(&self, abi_version: u64) -> Result<OwnedFd> {
         self.check_version(abi_version)?;
         // Checked first, as merely opening some other device can have effects.
-        let found = fs::metadata(&self.path).map_err(|cause| self.unreachable(cause))?;
-        self.check_identity(&found)?;
+        let found = self.find()?;
         let file = File::options().read(true).write(true).open(&self.path);
         Ok(file.map_err(|cause| self.refused(&found, cause))?.into())
+    }
+
+    fn find(&self) -> Result<Metadata> {
+        let found = fs::metadata(&self.path).map_err(|cause| self.unreachable(cause))?;
+        self.check_identity(&found).map(|()| found)
     }
 
     fn check_version(&self, ours: u64) -> Result<()> {
@@ -52,7 +56,7 @@ impl Node {
             "the driver behind {path:?} speaks ABI version {theirs}, and this library speaks \
              version {ours}; update {older}"
         );
-        Err(Error::new(ErrorKind::Unsupported, VERB, message))
+        Err(Error::new(ErrorKind::Unsupported, self.verb, message))
     }
 
     fn check_identity(&self, found: &Metadata) -> Result<()> {
@@ -67,12 +71,12 @@ impl Node {
             self.describe(found)
         );
         let remedy = format!("rm {} && {}", Quoted(path), self.mknod());
-        Err(Error::new(ErrorKind::NoDevice, VERB, message).with_remedy(remedy))
+        Err(Error::new(ErrorKind::NoDevice, self.verb, message).with_remedy(remedy))
     }
 
     fn unreachable(&self, cause: io::Error) -> Error {
         let (path, folder) = (&self.path, Quoted(self.folder()));
-        let error = Error::os(VERB, cause);
+        let error = Error::os(self.verb, cause);
         match error.errno() {
             libc::ENOENT => error
                 .explain(
@@ -88,7 +92,7 @@ impl Node {
     }
 
     fn refused(&self, found: &Metadata, cause: io::Error) -> Error {
-        let (error, path) = (Error::os(VERB, cause), Quoted(&self.path));
+        let (error, path) = (Error::os(self.verb, cause), Quoted(&self.path));
         let because = |why: &str| {
             let (user, node) = (user(), self.describe(found));
             error.clone().context(format_args!("user {user} cannot open {node}{why}"))
@@ -125,6 +129,16 @@ impl Node {
     fn mknod(&self) -> String {
         format!("mknod -m 0666 {} c {} {}", Quoted(&self.path), self.major, self.minor)
     }
+}
+
+/// Says why the connection manager's node gave `cause` when it was opened.
+pub(crate) fn explain_cm_node(verb: &'static str, cause: io::Error) -> Error {
+    let root = Root("/".into());
+    let Ok((major, minor)) = root.class(verb, "misc").join("rdma_cm").device_number() else {
+        return not_loaded(ErrorKind::NoDevice, verb, "rdma_ucm", "there is no connection manager");
+    };
+    let node = Node { verb, path: root.node("rdma_cm"), major, minor, abi_version: 0 };
+    node.find().map_or_else(|error| error, |found| node.refused(&found, cause))
 }
 
 fn user() -> u32 {

@@ -74,6 +74,14 @@ impl Folder {
         self.parse(name, |text| text.split(':').next()?.parse().ok())
     }
 
+    /// The major and the minor number of the folder's character device.
+    pub(super) fn device_number(&self) -> Result<(u32, u32)> {
+        self.parse("dev", |text| {
+            let (major, minor) = text.split_once(':')?;
+            major.parse().ok().zip(minor.parse().ok())
+        })
+    }
+
     /// The last part of a link's target.
     pub(super) fn link_name(&self, name: &str) -> Option<String> {
         let target = fs::read_link(self.path.join(name)).ok()?;

@@ -40,7 +40,7 @@ pub struct ConnectOptions {
     pub rnr_timer: RnrTimer,
     /// How often to wait for the peer to post a receive. Default: 6. 7 means for ever.
     pub rnr_retries: u8,
-    /// How many routers a packet may cross. Default: 64.
+    /// How many routers a packet may cross. Default: 64. On RoCE the kernel uses its IP route's.
     pub hop_limit: u8,
     /// The IP traffic class: DSCP and ECN. Default: 0.
     pub traffic_class: u8,

@@ -1,12 +1,12 @@
 //! The values that a queue pair's attributes may have.
 
 use crate::context::check_pkey_index;
+use crate::diagnosis::{self, Quoted};
 use crate::limits::{MAX_24_BITS, at_most, invalid};
 use crate::{
     Access, AddressVector, Context, Error, ErrorKind, Features, LinkLayer, Mtu, PortAttributes,
     QpAttributes, QpState, Result,
 };
-use std::ffi::CStr;
 
 const VERB: &str = "modify_qp";
 
@@ -130,9 +130,11 @@ pub(crate) fn explain_path(context: &Context, path: Option<AddressVector>, error
     {
         return error;
     }
-    let interface =
-        source.interface_index.and_then(|index| nix::net::if_::if_indextoname(index).ok());
-    let interface = interface.as_deref().map_or("its interface".into(), CStr::to_string_lossy);
+    if let Err(cause) = diagnosis::check_source(context, port, &source) {
+        return error.caused_by(&cause);
+    }
+    let interface = context.device().interface(port);
+    let interface = interface.map_or("its interface".into(), |name| Quoted(name).to_string());
     error.explain(
         ErrorKind::Unreachable,
         format_args!("the route or neighbour lookup from {from} on {interface} to {to} failed; check that `ping {}` works from here", to.to_ip()),

@@ -57,7 +57,7 @@ impl Link {
         } else if self.is_routed() && self.gid.is_zero() {
             "the local address was removed from its interface"
         } else if self.is_routed() && self.hop_limit <= 1 {
-            "the hop limit lets no packet cross a router; raise hop_limit"
+            "the hop limit lets no packet cross a router; raise hop_limit or, on RoCE, the `hoplimit` of the IP route"
         } else if self.ack_timeout.duration().is_some_and(|timeout| timeout < SHORT_TIMEOUT) {
             "ack_timeout is too short for a busy or distant peer; raise it"
         } else if !self.is_routed() {

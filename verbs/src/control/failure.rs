@@ -99,6 +99,8 @@ impl QueuePairHandle {
         let (context, set) = (self.pd().context(), &tracked.attributes);
         let path = set.path.unwrap_or_default();
         let source = |index: u8| context.query_gid(tracked.port, index.into()).ok();
+        // On RoCE the kernel replaces the hop limit with that of its route.
+        let route_in_use = || self.provider().query().ok()?.path?.route;
         self.0.failures.note_link(|| Link {
             qp_type: self.qp_type(),
             qp_number: self.number(),
@@ -111,7 +113,7 @@ impl QueuePairHandle {
             peer_gid: path.route.map(|route| route.dest_gid).unwrap_or_default(),
             peer_lid: path.dest_lid,
             mtu: set.path_mtu.unwrap_or_default(),
-            hop_limit: path.route.map_or(0, |route| route.hop_limit),
+            hop_limit: route_in_use().or(path.route).map_or(0, |route| route.hop_limit),
             ack_timeout: set.ack_timeout.unwrap_or(AckTimeout::NEVER),
             retries: set.retries.unwrap_or(0),
             rnr_retries: set.rnr_retries.unwrap_or(0),

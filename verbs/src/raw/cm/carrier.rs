@@ -1,6 +1,7 @@
 //! Which connection manager serves an address, and why none does.
 
 use super::provider;
+use crate::diagnosis::{Quoted, blame_interfaces};
 use crate::limits::invalid;
 use crate::{Device, Error, ErrorKind, Provider, Result};
 use nix::ifaddrs::getifaddrs;
@@ -123,13 +124,14 @@ fn interface_toward(peer: SocketAddr) -> Option<String> {
 
 fn how_to_add(interface: Option<String>) -> String {
     let name = interface.as_deref().unwrap_or("INTERFACE");
+    let (device, name) = (Quoted(format!("rxe_{name}")), Quoted(name));
     format!(
-        "as root, make a soft-RoCE one with `modprobe rdma_rxe && rdma link add rxe_{name} type rxe netdev {name}`"
+        "as root, make a soft-RoCE one with `modprobe rdma_rxe && rdma link add {device} type rxe netdev {name}`"
     )
 }
 
 fn no_device(error: Error, what: String, interface: Option<String>) -> Error {
-    let place = interface.clone().unwrap_or_else(|| "an interface".into());
+    let place = interface.as_ref().map_or("an interface".into(), |name| Quoted(name).to_string());
     let remedy = how_to_add(interface);
     let explanation = format_args!("{what} {place}, which has no active RDMA device; {remedy}");
     error.explain(ErrorKind::NoDevice, explanation)
@@ -155,6 +157,9 @@ pub(super) fn explain_binding(error: Error, local: SocketAddr) -> Error {
 
 /// Says why an address or a route could not be resolved.
 pub(crate) fn explain_resolution(error: Error, peer: SocketAddr) -> Error {
+    if let Some(explained) = blame_interfaces(&error) {
+        return explained;
+    }
     let ip = peer.ip();
     match error.errno() {
         libc::ENODEV => {
