@@ -3,7 +3,7 @@
 use crate::link::{Link, Role};
 use crate::numbers::number;
 use crate::{loopback, output};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use socket2::{Domain, Socket, Type};
 use std::io::{self, ErrorKind};
@@ -37,12 +37,21 @@ impl Rendezvous {
 
     /// Meets the peer, and runs this end of the tool.
     pub fn run(&self, end: impl FnOnce(Link) -> Result<()>) -> Result<()> {
+        self.run_within(None, end)
+    }
+
+    /// Like [`run`](Self::run), with a limit to a server's wait for its client.
+    pub fn run_within(
+        &self,
+        limit: Option<Duration>,
+        end: impl FnOnce(Link) -> Result<()>,
+    ) -> Result<()> {
         let timeout = Duration::from_secs(self.timeout.into());
         let start = |stream, role| end(Link::new(stream, role, timeout)?);
         match &self.host {
             Some(host) => start(connect(host, self.port, timeout)?, Role::Client),
             None if self.loopback => loopback::run(start),
-            None => start(accept(self.port)?, Role::Server),
+            None => start(accept(self.port, limit)?, Role::Server),
         }
     }
 }
@@ -56,7 +65,7 @@ fn host(text: &str) -> Result<String, &'static str> {
     Ok(bare.unwrap_or(text).into())
 }
 
-fn accept(port: u16) -> Result<TcpStream> {
+fn accept(port: u16, limit: Option<Duration>) -> Result<TcpStream> {
     let listener = match listen(Ipv6Addr::UNSPECIFIED.into(), port) {
         Err(error) if error.raw_os_error() == Some(Errno::EAFNOSUPPORT as i32) => {
             listen(Ipv4Addr::UNSPECIFIED.into(), port)
@@ -65,7 +74,13 @@ fn accept(port: u16) -> Result<TcpStream> {
     };
     let listener = listener.with_context(|| format!("cannot listen on port {port} (see -p)"))?;
     output::status(format_args!("waiting for a client on port {port}"));
-    Ok(listener.accept().context("cannot accept a client")?.0.into())
+    listener.set_read_timeout(limit)?;
+    match listener.accept() {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            bail!("no client came to port {port} within {:?}", limit.unwrap_or_default())
+        }
+        accepted => Ok(accepted.context("cannot accept a client")?.0.into()),
+    }
 }
 
 fn listen(address: IpAddr, port: u16) -> io::Result<Socket> {

@@ -3,6 +3,7 @@
 //! After the greeting, every frame has 1,024 bytes: a kind, a big-endian length, that many bytes,
 //! and zeros.
 
+use super::report::describe;
 use crate::link::{Link, Role};
 use anyhow::{Context, Result, bail, ensure};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -82,7 +83,7 @@ impl Dialogue {
     ) -> Result<(T, Vec<u8>)> {
         let theirs = self.exchange(match &outcome {
             Ok(value) => encode(PASSED, &to_bytes(value)),
-            Err(error) => encode(FAILED, format!("{error:#}").as_bytes()),
+            Err(error) => encode(FAILED, describe(error).as_bytes()),
         });
         Ok((outcome?, decode(&theirs?)?))
     }

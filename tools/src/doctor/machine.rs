@@ -2,7 +2,7 @@
 
 use super::dialogue::Dialogue;
 use super::report::{Checks, Finding, Report};
-use super::{Options, stages};
+use super::{Options, connect, stages};
 use anyhow::Result;
 use rdma_verbs::{
     Access, Context, Device, Features, LinkLayer, PortAttributes, Provider, diagnosis,
@@ -111,6 +111,6 @@ fn locked_memory(context: &Context) -> Result<String> {
 }
 
 fn connection_manager(context: &Context, options: &Options) -> Result<String> {
-    let address = diagnosis::ip_address(context, options.ib_port)?;
-    Ok(format!("it listens on {address}"))
+    let listener = connect::listen(context, options.ib_port)?;
+    Ok(format!("it listens on {}", listener.local_addr().ip()))
 }

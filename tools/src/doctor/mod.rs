@@ -15,6 +15,7 @@ use anyhow::Result;
 use dialogue::Dialogue;
 use rdma_verbs::{ConnectOptions, Context, Device};
 use report::{Finding, Report};
+use std::time::Duration;
 
 const EXAMPLES: &str = "Examples:
   verbs doctor                check this machine
@@ -34,9 +35,11 @@ pub struct Options {
     /// Use only the GID in this slot
     #[arg(short, long, value_name = "INDEX", value_parser = number(0..=u32::MAX))]
     gid_index: Option<u32>,
-    /// Wait for `verbs doctor HOST` on another machine, and test the path between the two
-    #[arg(long, conflicts_with_all = ["host", "loopback"])]
-    listen: bool,
+    /// Wait up to 600 seconds for `verbs doctor HOST` elsewhere, and test the path between the two
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "600", value_parser = number(1..=u32::MAX))]
+    #[arg(conflicts_with_all = ["host", "loopback"])]
+    listen: Option<u32>,
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
@@ -60,7 +63,7 @@ impl Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut report = Report::new(options.json);
-    let verdict = if options.listen || options.rendezvous.names_a_peer() {
+    let verdict = if options.listen.is_some() || options.rendezvous.names_a_peer() {
         between_machines(options, &mut report)
     } else {
         machine::examine(options, &mut report)
@@ -70,7 +73,8 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Gives the verdict.
 fn between_machines(options: &Options, report: &mut Report) -> Result<String, String> {
-    let met = options.rendezvous.run(|link| {
+    let limit = options.listen.map(|seconds| Duration::from_secs(seconds.into()));
+    let met = options.rendezvous.run_within(limit, |link| {
         stages::run(&Dialogue::over(link), options, options.chosen_device(), &mut |finding| {
             report.add("path", finding);
         });

@@ -33,6 +33,12 @@ pub struct Mendable {
     pub remedy: Option<String>,
 }
 
+/// An error without its remedy, which is for this machine only.
+pub fn describe(error: &Error) -> String {
+    let library = error.downcast_ref::<rdma_verbs::Error>();
+    library.map_or_else(|| format!("{error:#}"), |error| error.reason().into())
+}
+
 impl Finding {
     pub fn ok(check: &'static str, detail: impl Into<String>) -> Self {
         Self { check, level: Level::Ok, detail: detail.into(), remedy: None, at_peer: false }
@@ -40,13 +46,11 @@ impl Finding {
 
     pub fn fault(check: &'static str, error: impl Into<Error>) -> Self {
         let error = error.into();
-        let (detail, remedy) = match error.downcast_ref::<rdma_verbs::Error>() {
-            Some(error) => (error.reason().into(), error.remedy().map(String::from)),
-            None => {
-                let remedy = error.downcast_ref().and_then(|known: &Mendable| known.remedy.clone());
-                (format!("{error:#}"), remedy)
-            }
+        let remedy = match error.downcast_ref::<rdma_verbs::Error>() {
+            Some(error) => error.remedy().map(String::from),
+            None => error.downcast_ref().and_then(|known: &Mendable| known.remedy.clone()),
         };
+        let detail = describe(&error);
         Self { check, level: Level::Fault, detail, remedy, at_peer: error.is::<PeerFailed>() }
     }
 
