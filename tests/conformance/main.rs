@@ -21,6 +21,7 @@ mod queue;
 mod rdma;
 mod refusal;
 mod registration;
+mod scenario;
 mod segments;
 mod send;
 mod state;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         rdma::add,
         refusal::add,
         registration::add,
+        scenario::add,
         send::add,
         state::add,
         threads::add,
