@@ -14,6 +14,9 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::{io, iter};
 
+/// The kernel's own `IB_WC_WITH_INVALIDATE`, which rxe passes on. `IBV_WC_WITH_INV` is another bit.
+const WITH_INVALIDATE: u32 = 1 << 2;
+
 /// The polling end of a completion queue.
 ///
 /// The safe level frees memory on its word: each request completes at most once, with the id that it
@@ -125,7 +128,7 @@ impl CompletionRing {
             has_imm: entry.wc_flags & wc_flags::WITH_IMM != 0,
             qp_number: entry.qp_num,
             vendor_error: entry.vendor_err,
-            invalidated: (entry.wc_flags & wc_flags::WITH_INV != 0).then_some(RemoteKey(entry.ex)),
+            invalidated: (entry.wc_flags & WITH_INVALIDATE != 0).then_some(RemoteKey(entry.ex)),
             origin: Origin {
                 qp_number: entry.src_qp,
                 lid: entry.slid,
@@ -187,7 +190,7 @@ impl Outlet for Tail {
             entry.qp_num = completion.qp_number;
             let (origin, flag) = (completion.origin, |is_set, flag| if is_set { flag } else { 0 });
             entry.wc_flags = flag(completion.has_imm, wc_flags::WITH_IMM)
-                | flag(completion.invalidated.is_some(), wc_flags::WITH_INV)
+                | flag(completion.invalidated.is_some(), WITH_INVALIDATE)
                 | flag(origin.has_header, wc_flags::GRH);
             // Where `next` gives no datagrams, this folds away.
             if origin != Origin::default() {

@@ -102,6 +102,5 @@ abi! {
     constants wc_flags: u32 = "IBV_WC_" {
         GRH = 1 << 0,
         WITH_IMM = 1 << 1,
-        WITH_INV = 1 << 3,
     }
 }

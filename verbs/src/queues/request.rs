@@ -123,6 +123,8 @@ impl<M: Source> Request<kind::Send, M> {
 
 impl<M: Source> Request<kind::Reliable, M> {
     /// Sends `source`, and revokes the peer's [window](crate::raw::MemoryWindow) that has `key`.
+    ///
+    /// Do so once for each binding: the kernel of an rxe peer crashes if the window is not bound.
     #[inline(always)]
     pub fn send_and_invalidate(source: M, key: RemoteKey) -> Self {
         Self::new(kind::Reliable, source, SendOperation::SendInvalidate { key }, u64::MAX)

@@ -12,7 +12,9 @@ use std::ops::RangeBounds;
 /// A key to part of a registration, which is granted and revoked by work requests. Dropping it
 /// revokes it; do that before the registration or the queue pair that bound it ends.
 ///
-/// rxe does not enforce a window's range: there its key opens the whole registration.
+/// rxe does not enforce a window's range: there its key opens the whole registration. And its
+/// kernel crashes if anyone invalidates a type 2 window that is not bound, which any connected peer
+/// that knows or guesses the key can ask for. So on rxe, make type 2 windows only among trusted peers.
 #[doc(alias = "ibv_mw")]
 pub struct MemoryWindow {
     _provider: Box<dyn contract::Window>,
