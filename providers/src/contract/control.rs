@@ -55,13 +55,9 @@ pub trait Context: Send + Sync {
     /// Makes a completion queue.
     fn create_cq(&self, request: &CqRequest<'_>) -> Result<NewCompletionQueue>;
     /// A descriptor that is readable while an event waits. It is the same one each time.
-    fn event_fd(&self) -> Result<BorrowedFd<'_>> {
-        Err(Error::new(ErrorKind::Unsupported, "event_fd", "no events"))
-    }
+    fn event_fd(&self) -> Result<BorrowedFd<'_>>;
     /// Takes one event without blocking. It may name an object that has been destroyed since.
-    fn take_event(&self) -> Result<Option<DeviceEvent>> {
-        Ok(None)
-    }
+    fn take_event(&self) -> Result<Option<DeviceEvent>>;
 }
 
 /// A protection domain.
