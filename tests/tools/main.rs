@@ -2,6 +2,7 @@
 
 mod asyncwatch;
 mod devinfo;
+mod echo;
 mod examples;
 mod failures;
 mod impostor;
@@ -13,6 +14,7 @@ fn main() -> std::process::ExitCode {
     let mut suite = rdma_verbs_tests::Suite::default();
     asyncwatch::add(&mut suite);
     devinfo::add(&mut suite);
+    echo::add(&mut suite);
     examples::add(&mut suite);
     failures::add(&mut suite);
     perf::add(&mut suite);

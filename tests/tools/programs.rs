@@ -144,6 +144,11 @@ impl Running {
         eventually(text, || Ok(fs::read_to_string(&self.stdout)?.contains(text).then_some(())))
     }
 
+    /// The first line of its output, once that is whole.
+    pub fn first_line(&self) -> Result<Option<String>> {
+        Ok(fs::read_to_string(&self.stdout)?.split_once('\n').map(|(line, _)| line.into()))
+    }
+
     pub fn wait(&mut self) -> Result<Ended> {
         let status = eventually("a program to end", || Ok(self.child.try_wait()?))?;
         let (stdout, stderr) =
