@@ -7,26 +7,37 @@ mod cm_ends;
 mod cm_life;
 mod commands;
 mod connect;
+mod datagram;
 mod device;
+mod events;
 mod failure;
 mod fork;
 mod futures;
 mod inline;
+mod lifecycle;
 mod limits;
 mod memory;
+mod multicast;
+mod optional;
 mod orders;
 mod ownership;
+mod placement;
 mod pool;
 mod queue;
 mod rdma;
 mod refusal;
 mod registration;
+mod reregister;
+mod resize;
 mod scenario;
 mod segments;
 mod send;
+mod shared;
 mod state;
 mod threads;
+mod unreliable;
 mod wait;
+mod window;
 
 use rdma_verbs_tests::Suite;
 use std::process::ExitCode;
@@ -47,24 +58,34 @@ fn main() -> ExitCode {
         cm_life::add,
         commands::add,
         connect::add,
+        datagram::add,
         device::add,
+        events::add,
         failure::add,
         fork::add,
         futures::add,
         inline::add,
+        lifecycle::add,
         limits::add,
         memory::add,
+        multicast::add,
         ownership::add,
+        placement::add,
         pool::add,
         queue::add,
         rdma::add,
         refusal::add,
         registration::add,
         scenario::add,
+        reregister::add,
+        resize::add,
         send::add,
+        shared::add,
         state::add,
         threads::add,
+        unreliable::add,
         wait::add,
+        window::add,
     ] {
         add(&mut suite);
     }
