@@ -17,7 +17,7 @@ const STREAM_MTU: usize = 4096;
 
 /// What an end has prepared before it hears of the other.
 enum Prepared {
-    Endpoint(End, Endpoint),
+    Endpoint(Box<End>, Endpoint),
     Listener(cm::Listener),
 }
 
@@ -29,8 +29,8 @@ pub struct Offers {
 
 /// How this end will reach the other.
 pub enum Route {
-    Endpoint(End, Endpoint),
-    Dial(cm::Route),
+    Endpoint(Box<End>, Endpoint),
+    Dial(Box<cm::Route>),
     Answer(cm::Listener),
 }
 
@@ -48,7 +48,7 @@ fn prepare(options: &Options, device: rdma_verbs::Result<Device>) -> Result<(Con
     let prepared = if context.capabilities().features.contains(Features::ENDPOINT_CONNECT) {
         diagnosis::check_port(&context, options.ib_port)?;
         let endpoint = end.qp.endpoint()?;
-        Prepared::Endpoint(end, endpoint)
+        Prepared::Endpoint(end.into(), endpoint)
     } else {
         Prepared::Listener(listen(&context, options.ib_port)?)
     };
@@ -95,7 +95,7 @@ impl Offers {
                 let mut options = cm::ResolveOptions::default();
                 options.device = Some(self.context.device().name().into());
                 options.timeout = DEVICE_PATIENCE;
-                Ok((Route::Dial(cm::resolve_with(peer, &options)?), detail))
+                Ok((Route::Dial(cm::resolve_with(peer, &options)?.into()), detail))
             }
             (_, Some((&(ENDPOINT | ADDRESS), _))) => {
                 bail!("only one end's device is iWARP; choose two of the same kind with -d")
@@ -113,7 +113,7 @@ impl Route {
                 end.qp.connect(&theirs)?;
                 let mtu = end.qp.query()?.path_mtu.and_then(|mtu| mtu.bytes());
                 let mtu = mtu.context("the device reports no MTU")?;
-                return Ok(((end, mtu as usize), format!("with an MTU of {mtu}")));
+                return Ok(((*end, mtu as usize), format!("with an MTU of {mtu}")));
             }
             Self::Dial(route) => {
                 let end = End::new(route.context(), ConnectOptions::default())?;
