@@ -148,10 +148,11 @@ impl Peer {
         loop {
             let door = if QUICK { self.quick_door } else { self.door };
             // Looking first keeps a sender from before a reset away from the marks.
-            if self.block.door() == door {
+            let header = &*self.block;
+            if header.door() == door {
                 // SAFETY: `mark` points into the block, which outlives the guard.
                 let busy = unsafe { &*self.mark }.enter(self.fences::<QUICK>());
-                if self.block.door() == door {
+                if header.door() == door {
                     let answers = self.link.is_fresh() || !QUICK && self.link.renew();
                     return if answers { Ok(busy) } else { Err(SILENCE) };
                 }

@@ -86,11 +86,11 @@ impl Peer {
     /// Uses up the receive at `next`.
     #[inline(always)]
     pub(super) fn arrive<const QUICK: bool>(&mut self, arrival: Arrival, solicited: bool) {
-        let index = self.next;
+        let (index, watch) = (self.next, &self.block.watch);
         self.block.cell(index).publish(index, arrival);
         prefetch_to_write(self.block.cell(index.wrapping_add(CELLS_AHEAD)));
         self.next = index.wrapping_add(1);
-        if !self.block.watch.is_watched(self.fences::<QUICK>()) {
+        if !watch.is_watched(self.fences::<QUICK>()) {
             self.bell.announce(self.member, solicited);
         }
     }

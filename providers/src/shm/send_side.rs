@@ -27,10 +27,16 @@ struct Done {
     detail: AtomicU64,
 }
 
-#[inline(always)]
-fn entry(ring: &[Done], index: u32) -> &Done {
-    // SAFETY: the length is a power of two.
-    unsafe { ring.get_unchecked(index as usize & (ring.len() - 1)) }
+/// A power of two of them, and one less than that number.
+#[derive(Clone, Copy)]
+struct DoneRing<'a>(&'a [Done], u32);
+
+impl<'a> DoneRing<'a> {
+    #[inline(always)]
+    fn entry(self, index: u32) -> &'a Done {
+        // SAFETY: the mask is below the length.
+        unsafe { self.0.get_unchecked((index & self.1) as usize) }
+    }
 }
 
 /// What runs requests. It is the poster's while the backlog has nothing submitted, and otherwise
@@ -85,6 +91,7 @@ pub(super) struct SendSide {
     pub(super) watch: Watch,
     pub(super) seat: Seat,
     done: Box<[Done]>,
+    mask: u32,
     published: Apart<AtomicU32>,
     /// The completions that the poller has taken, and the sequence of the last.
     pub(super) taken: Apart<(AtomicU32, AtomicU64)>,
@@ -109,6 +116,7 @@ impl SendSide {
             watch: Watch::default(),
             seat,
             done: (0..slots).map(|_| Done::default()).collect(),
+            mask: slots - 1,
             published: Apart::default(),
             taken: Apart::default(),
         }
@@ -120,7 +128,7 @@ impl SendSide {
             return;
         }
         let index = requester.completed;
-        let done = entry(&self.done, index);
+        let done = DoneRing(&self.done, self.mask).entry(index);
         done.id.store(work.header.id, Ordering::Relaxed);
         done.sequence.store(work.sequence, Ordering::Relaxed);
         let kind = u32::from(work.opcode().0) << OPCODE_SHIFT | status.0 & STATUS_BITS;
@@ -153,9 +161,9 @@ impl SendSide {
         if index == end || out.room() == 0 {
             return;
         }
-        let ring = &*self.done;
+        let ring = DoneRing(&self.done, self.mask);
         out.fill(|| {
-            let done = (index != end).then(|| entry(ring, index))?;
+            let done = (index != end).then(|| ring.entry(index))?;
             index = index.wrapping_add(1);
             let detail = done.detail.load(Ordering::Relaxed);
             Some(WorkCompletion {
@@ -169,7 +177,7 @@ impl SendSide {
         });
         taken.store(index, Ordering::Relaxed);
         retired.store(
-            entry(ring, index.wrapping_sub(1)).sequence.load(Ordering::Relaxed),
+            ring.entry(index.wrapping_sub(1)).sequence.load(Ordering::Relaxed),
             Ordering::Release,
         );
     }
