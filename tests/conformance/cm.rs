@@ -35,7 +35,7 @@ fn every_address_connects_and_carries_private_data(device: &Device) -> Result<()
         assert!(address.port() != 0 && listener.try_next()?.is_none());
         assert!(!is_readable(&listener, Duration::ZERO)?);
         let serve = || {
-            assert!(is_readable(&listener, PATIENCE)?);
+            anyhow::ensure!(is_readable(&listener, PATIENCE)?, "no request came to {address}");
             let request = listener.try_next()?.expect("the descriptor was readable");
             assert!(!is_readable(&listener, Duration::ZERO)?);
             assert_eq!(request.device().name(), device.name());
@@ -110,8 +110,10 @@ fn both_ends_and_their_options_set_the_terms(device: &Device) -> Result<()> {
     let handle = rdma_verbs::QueuePairHandle::clone(&client.qp);
     let (_, mut server) = together(|| Ok(route.connect(&handle, b"")?), serve)?;
     let (near, far) = (client.qp.query()?, server.qp.query()?);
-    assert_eq!((near.initiator_depth, far.initiator_depth), (Some(2), Some(2)));
+    assert_eq!(far.initiator_depth, Some(2));
+    // siw has no timers, and serves as many reads as the client asks for.
     if device.transport() != Transport::IWARP {
+        assert_eq!(near.initiator_depth, Some(2));
         assert_eq!((near.ack_timeout, near.rnr_timer), (Some(timeout), Some(timer)));
         assert_eq!((near.retries, far.retries, far.rnr_retries), (Some(3), Some(6), Some(6)));
         assert_eq!(far.rnr_timer, Some(rdma_verbs::ConnectOptions::default().rnr_timer));

@@ -1,9 +1,7 @@
 //! The two ends that the cases of connection management are made of.
 #![allow(unsafe_code)]
 
-use anyhow::{Context as _, ensure};
-use nix::ifaddrs::getifaddrs;
-use nix::net::if_::if_nametoindex;
+use anyhow::ensure;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::{prctl, wait::waitpid};
@@ -13,7 +11,7 @@ use rdma_verbs::{
     CompletionQueue, ConnectOptions, Context, Device, Provider, QpState, QueuePair, Status,
 };
 use rdma_verbs_tests::*;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
@@ -21,25 +19,6 @@ use std::time::{Duration, Instant};
 
 pub fn is_shm(device: &Device) -> bool {
     device.provider() == Some(Provider::Shm)
-}
-
-/// The addresses that lead to a device, with port 0.
-pub fn addresses_of(device: &Device) -> Result<Vec<SocketAddr>> {
-    if is_shm(device) {
-        return Ok(vec![(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()]);
-    }
-    let index = device.open()?.query_gids(1)?.iter().find_map(|entry| entry.interface_index);
-    let own = getifaddrs()?.filter(|own| if_nametoindex(&*own.interface_name).ok() == index);
-    let addresses = own.filter_map(|own| {
-        let address = own.address?;
-        let v4 = address.as_sockaddr_in().map(|v4| SocketAddr::V4((*v4).into()));
-        v4.or(address.as_sockaddr_in6().map(|v6| SocketAddr::V6((*v6).into())))
-    });
-    Ok(addresses.collect())
-}
-
-pub fn ipv4_of(device: &Device) -> Result<SocketAddr> {
-    addresses_of(device)?.into_iter().find(SocketAddr::is_ipv4).context("no IPv4 address")
 }
 
 pub fn listen(device: &Device) -> Result<Listener> {

@@ -5,6 +5,8 @@ mod batch;
 mod cm;
 mod cm_ends;
 mod cm_life;
+mod cm_raw;
+mod cm_tokio;
 mod commands;
 mod connect;
 mod datagram;
@@ -56,6 +58,8 @@ fn main() -> ExitCode {
         batch::add,
         cm::add,
         cm_life::add,
+        cm_raw::add,
+        cm_tokio::add,
         commands::add,
         connect::add,
         datagram::add,

@@ -10,6 +10,7 @@
 //! }
 //! ```
 
+mod addresses;
 mod bytes;
 mod cable;
 mod checks;
@@ -17,6 +18,7 @@ mod end;
 mod process;
 mod suite;
 
+pub use addresses::{addresses_of, ipv4_of};
 pub use anyhow::Result;
 pub use bytes::{FILLER, Guarded, assert_bytes, buffer_of, pattern};
 pub use cable::{Cable, ip, own_name};

@@ -5,10 +5,9 @@ use super::service::is_same_device;
 use crate::limits::invalid;
 use crate::raw::cm::{Id, Message, Parameters, check_private_data};
 use crate::{
-    AddressVector, ConnectOptions, Device, Error, ErrorKind, GlobalRoute, Provider, QpAttributes,
-    QpState, QpType, QueuePairHandle, Result, Transport,
+    ConnectOptions, Device, Error, ErrorKind, Provider, QpAttributes, QpState, QpType,
+    QueuePairHandle, Result, Transport,
 };
-use std::net::SocketAddr;
 
 /// A queue pair that is fit to connect.
 #[derive(Clone)]
@@ -90,7 +89,7 @@ impl Applicant {
     pub(super) fn join(
         mut self,
         link: &Link,
-        (peer, theirs): (SocketAddr, &Parameters),
+        theirs: &Parameters,
         tell: impl FnOnce(&Id, &Parameters) -> Result<()>,
     ) -> Result<()> {
         let ours = &mut self.parameters;
@@ -98,7 +97,8 @@ impl Applicant {
         ours.responder_depth = ours.responder_depth.min(theirs.responder_depth);
         let joined = link.id().map_err(Stop::PeerLeft).and_then(|id| {
             if self.is_iwarp() {
-                self.follow_driver(peer)?
+                // Before the accept, as another thread may get a message and reply before that returns.
+                id.adopt(&self.qp, &self.parameters).map_err(Stop::PeerLeft)?;
             } else {
                 self.climb(link, &id)?
             }
@@ -117,23 +117,6 @@ impl Applicant {
                 if had_ended { Ok(()) } else { Err(error) }
             }
         }
-    }
-
-    /// This comes before the accept, as another thread may get a message and post its reply before
-    /// the accept has returned.
-    fn follow_driver(&self, peer: SocketAddr) -> Result<(), Stop> {
-        let route = Some(GlobalRoute::new(0, peer.ip().into()));
-        let known = QpAttributes {
-            path: Some(AddressVector {
-                port: self.options.port,
-                route,
-                ..AddressVector::default()
-            }),
-            initiator_depth: Some(self.parameters.initiator_depth),
-            responder_depth: Some(self.parameters.responder_depth),
-            ..QpAttributes::default()
-        };
-        self.qp.note_connected(&known).map_err(Stop::Device)
     }
 
     /// The connection manager gives the path and the numbers. Rights and timers stay the queue pair's.

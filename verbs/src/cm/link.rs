@@ -106,6 +106,19 @@ impl Link {
         self.state.update(|state| (state.qp, state.is_closed) = (None, true));
     }
 
+    /// iWARP also reports a disconnect when the local queue pair fails, as it does in closing.
+    fn explain_disconnect(&self) -> End {
+        let qp = self.state.with(|state| state.qp.clone().filter(|_| !state.repeats_disconnect));
+        match qp.map(|qp| qp.upgrade()) {
+            None => End::Event(EventKind::DISCONNECTED, 0, Vec::new()),
+            Some(None) => End::by_this_side(),
+            Some(Some(_)) => {
+                let message = "the peer has disconnected or ended, or a queue pair has failed";
+                End::Local(Error::new(ErrorKind::Disconnected, "connection", message))
+            }
+        }
+    }
+
     /// Dropping the id says all that the peer needs to hear, but only once.
     fn release_id(&self, is_local: bool) {
         let lingering = self.state.with(|state| {
@@ -137,6 +150,7 @@ impl Recipient for Link {
                 }
             }),
             EventKind::ADDR_CHANGE | EventKind::TIMEWAIT_EXIT => {}
+            EventKind::DISCONNECTED => self.end(self.explain_disconnect()),
             _ => self.end(End::Event(kind, status, parameters.private_data)),
         }
     }

@@ -246,7 +246,7 @@ impl Request {
         let attempt = link.attempt();
         let private_data = parameters.private_data.as_slice().into();
         let connection = Connection { link: link.clone(), local, peer, private_data };
-        W::offload(move || applicant.join(&link, (peer, &parameters), Id::accept)).await?;
+        W::offload(move || applicant.join(&link, &parameters, Id::accept)).await?;
         attempt.succeed();
         Ok(connection)
     }

@@ -55,3 +55,5 @@ pub use error::{ConnectError, Refusal};
 pub use listener::{Listener, Request};
 pub use options::{ListenOptions, ResolveOptions};
 pub use route::{Route, resolve, resolve_with};
+#[cfg(feature = "tokio")]
+pub(crate) use {options::found, watch::Waiter};

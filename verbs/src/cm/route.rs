@@ -135,7 +135,7 @@ impl Route {
                 Outcome::Connected(connection) => return Ok(connection),
                 Outcome::Stale(error) if stale_retries > 0 => {
                     stale_retries -= 1;
-                    W::within(Some(STALE_PAUSE), future::pending::<()>()).await;
+                    W::within(STALE_PAUSE, future::pending::<()>()).await;
                     others.insert(0, peer);
                     error
                 }
@@ -164,7 +164,7 @@ impl Route {
             (Some(response), _) => Some(Ok(response.clone())),
             (None, end) => end.clone().map(Err),
         });
-        let answer = W::within(Some(options.timeout), answer).await.unwrap_or_else(|| {
+        let answer = W::within(options.timeout, answer).await.unwrap_or_else(|| {
             let what = format!("{peer} has not answered");
             Err(End::Local(timed_out("connect", &what, Some(options.timeout))))
         });
@@ -176,7 +176,7 @@ impl Route {
         applicant.attach(&link);
         let private_data = response.private_data.as_slice().into();
         let connection = Connection { link: link.clone(), local, peer, private_data };
-        if let Err(error) = W::offload(move || confirm(&link, applicant, peer, response)).await {
+        if let Err(error) = W::offload(move || confirm(&link, applicant, response)).await {
             return Outcome::Failed(error.into());
         }
         attempt.succeed();
@@ -207,7 +207,7 @@ async fn step<W: Waiter>(
         Some(end) => Some(Err(end.clone().into_error())),
         None => (state.resolved == Some(wanted)).then_some(Ok(())),
     });
-    let outcome = W::within(Some(options.timeout), outcome).await;
+    let outcome = W::within(options.timeout, outcome).await;
     outcome.unwrap_or_else(|| Err(timed_out(verb, "no answer", Some(options.timeout))))
 }
 
@@ -241,18 +241,13 @@ fn dial(link: &Link, applicant: Applicant) {
     link.state.update(|state| state.is_dialing = false);
 }
 
-fn confirm(
-    link: &Link,
-    applicant: Applicant,
-    peer: SocketAddr,
-    mut response: Parameters,
-) -> Result<()> {
+fn confirm(link: &Link, applicant: Applicant, mut response: Parameters) -> Result<()> {
     if applicant.is_iwarp() {
         // siw reports the two depths the other way round from its requests, so trust neither alone.
         response.initiator_depth = response.initiator_depth.min(response.responder_depth);
-        return applicant.join(link, (peer, &response), |_, _| Ok(()));
+        return applicant.join(link, &response, |_, _| Ok(()));
     }
-    applicant.join(link, (peer, &response), |id, _| {
+    applicant.join(link, &response, |id, _| {
         id.establish().map(|()| link.state.update(|state| state.is_established = true))
     })
 }

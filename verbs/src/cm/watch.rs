@@ -106,7 +106,7 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// A way to wait.
 pub(crate) trait Waiter {
     /// Waits for a future. `None` means that the time ran out.
-    async fn within<T>(timeout: Option<Duration>, future: impl Future<Output = T>) -> Option<T>;
+    async fn within<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T>;
     /// Runs something that may block.
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T;
 }
@@ -115,8 +115,8 @@ pub(crate) trait Waiter {
 pub(super) struct Blocking;
 
 impl Waiter for Blocking {
-    async fn within<T>(timeout: Option<Duration>, future: impl Future<Output = T>) -> Option<T> {
-        block_within(timeout, future)
+    async fn within<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
+        block_within(Some(timeout), future)
     }
 
     async fn offload<T>(work: impl FnOnce() -> T) -> T {

@@ -37,6 +37,7 @@
 //! | room in a queue | The request is not posted, and its memory is dropped. |
 //! | a posted request's completion | The request goes on. Its completion is [abandoned](CompletionQueue::abandoned), and its buffer returns to the pool. To keep it instead, hold the [`Operation`]. |
 
+pub mod cm;
 mod completion_queue;
 mod events;
 mod hub;

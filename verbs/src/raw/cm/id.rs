@@ -2,7 +2,10 @@ use super::carrier::{destination, explain_binding, explain_resolution, normalize
 use super::provider::{self, fork::Process};
 use super::{Addresses, Carrier, EventChannel, IdOption, Key, Parameters};
 use crate::limits::{at_most, invalid};
-use crate::{Device, Error, ErrorKind, QpAttributes, QpState, Result, Transport};
+use crate::{
+    AddressVector, Device, Error, ErrorKind, GlobalRoute, QpAttributes, QpState, QueuePairHandle,
+    Result, Transport,
+};
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -197,7 +200,8 @@ impl Id {
     }
 
     /// The attributes that take its queue pair to INIT, RTR or RTS. The last two are known once the
-    /// peer's request or response has come. On iWARP the driver makes those two steps.
+    /// peer's request or response has come. On iWARP the driver makes those two steps: see
+    /// [`adopt`](Self::adopt).
     #[doc(alias = "rdma_init_qp_attr")]
     pub fn init_qp_attr(&self, state: QpState) -> Result<QpAttributes> {
         self.part("init_qp_attr")?.qp_attributes(state)
@@ -225,6 +229,27 @@ impl Id {
     #[doc(alias = "rdma_establish")]
     pub fn establish(&self) -> Result<()> {
         self.part("establish")?.establish()
+    }
+
+    /// On iWARP, where the driver takes a queue pair to RTS, lets `qp` post as one that is there.
+    ///
+    /// `terms` has its two read depths. A server that polls on another thread does this before it
+    /// accepts, and a client on `ESTABLISHED`.
+    pub fn adopt(&self, qp: &QueuePairHandle, terms: &Parameters) -> Result<()> {
+        const VERB: &str = "adopt";
+        let (peer, (device, port)) =
+            self.addresses()?.peer.zip(self.device()?).ok_or_else(|| unresolved(VERB))?;
+        if device.transport() != Transport::IWARP {
+            let message = "only iWARP moves a queue pair by itself; use `init_qp_attr`";
+            return Err(Error::new(ErrorKind::Unsupported, VERB, message));
+        }
+        let route = Some(GlobalRoute::new(0, peer.ip().into()));
+        qp.note_connected(&QpAttributes {
+            path: Some(AddressVector { port, route, ..AddressVector::default() }),
+            initiator_depth: Some(terms.initiator_depth),
+            responder_depth: Some(terms.responder_depth),
+            ..QpAttributes::default()
+        })
     }
 
     /// Ends the connection, or answers `DISCONNECTED`.
