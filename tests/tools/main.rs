@@ -7,6 +7,7 @@ mod examples;
 mod failures;
 mod impostor;
 mod perf;
+mod ping;
 mod pingpong;
 mod programs;
 
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
     examples::add(&mut suite);
     failures::add(&mut suite);
     perf::add(&mut suite);
+    ping::add(&mut suite);
     pingpong::add(&mut suite);
     suite.run()
 }

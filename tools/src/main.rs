@@ -11,6 +11,7 @@ mod numbers;
 mod output;
 mod pattern;
 mod perf;
+mod ping;
 mod pingpong;
 mod query;
 mod rendezvous;
@@ -48,6 +49,8 @@ enum Command {
     Link(software_devices::Options),
     /// Measure the latency or the bandwidth of sends, writes, reads or atomics
     Perf(perf::Options),
+    /// Connect by address and echo a text by read and write, with a peer that may be rping
+    Ping(ping::Options),
     /// Bounce messages off a peer, which may be an ibv_*_pingpong, and time them
     Pingpong(pingpong::Options),
 }
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Gids(options) => gids::run(&options),
         Command::Link(options) => software_devices::run(&options),
         Command::Perf(options) => perf::run(&options),
+        Command::Ping(options) => ping::run(&options),
         Command::Pingpong(options) => pingpong::run(&options),
     };
     match result {

@@ -18,8 +18,14 @@ use crate::guest::{self, Guest, Kernel};
 use crate::{TimeLimit, apt, cargo};
 
 /// The peers and headers that tests and benches compare against.
-pub const PACKAGES: &[&str] =
-    &["gcc", "ibverbs-providers", "ibverbs-utils", "libibverbs-dev", "linux-libc-dev"];
+pub const PACKAGES: &[&str] = &[
+    "gcc",
+    "ibverbs-providers",
+    "ibverbs-utils",
+    "libibverbs-dev",
+    "linux-libc-dev",
+    "rdmacm-utils",
+];
 
 #[derive(Args)]
 pub struct Options {
