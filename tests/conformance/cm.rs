@@ -1,6 +1,8 @@
 //! Making connections by address, and being refused.
 
 use crate::cm_ends::*;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 use rdma_verbs::cm::{self, ListenOptions, Listener, Refusal, ResolveOptions};
 use rdma_verbs::{AckTimeout, Device, ErrorKind, Provider, QpState, RnrTimer, Transport, testing};
 use rdma_verbs_tests::*;
@@ -15,13 +17,14 @@ pub fn add(suite: &mut Suite) {
         refusals_say_who_refused,
         silent_listener_times_out,
         bad_arguments_are_refused_by_name,
+        full_backlog_rejects.only(Provider::Shm),
         unusable_addresses_are_explained.only(Provider::Rxe).in_guest(),
     );
 }
 
 fn every_address_connects_and_carries_private_data(device: &Device) -> Result<()> {
     let is_iwarp = device.transport() == Transport::IWARP;
-    let longest = if is_iwarp { (255, 255) } else { (56, 196) };
+    let longest = if is_iwarp { (251, 251) } else { (56, 196) };
     let addresses = addresses_of(device)?;
     assert!(addresses.iter().any(SocketAddr::is_ipv4) && addresses.iter().any(SocketAddr::is_ipv6));
     for (address, (ask, grant)) in addresses.into_iter().zip([longest, (3, 0), (0, 5)]) {
@@ -181,11 +184,26 @@ fn silent_listener_times_out(device: &Device) -> Result<()> {
     client.talk_with(&mut server)
 }
 
+fn full_backlog_rejects(device: &Device) -> Result<()> {
+    let mut options = ListenOptions::default();
+    options.backlog = 1;
+    let listener = Listener::bind_with(ipv4_of(device)?, &options)?;
+    let serve = || {
+        assert!(is_readable(&listener, PATIENCE)?);
+        let surplus = dial(listener.local_addr(), b"second").err().expect("there is no room");
+        assert_mentions(surplus, &["refused the connection"]);
+        answer(&listener, b"")
+    };
+    let (_, (_, connection)) = together(|| dial(listener.local_addr(), b"first"), serve)?;
+    assert_eq!(connection.private_data(), b"first");
+    Ok(())
+}
+
 fn bad_arguments_are_refused_by_name(device: &Device) -> Result<()> {
     let listener = listen(device)?;
     let route = || cm::resolve(listener.local_addr());
     let side = Side::new(route()?.context())?;
-    let limit = if device.transport() == Transport::IWARP { 255 } else { 56 };
+    let limit = if device.transport() == Transport::IWARP { 251 } else { 56 };
     let phrases = ["private data", &format!("{} is {limit}", device.name())];
     assert_error(
         route()?.connect(&side.qp, &vec![0; limit + 1]),
@@ -213,6 +231,22 @@ fn bad_arguments_are_refused_by_name(device: &Device) -> Result<()> {
 }
 
 fn unusable_addresses_are_explained(device: &Device) -> Result<()> {
+    in_forked_child((), |()| {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        mount(
+            None::<&str>,
+            "/",
+            None::<&str>,
+            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
+            None::<&str>,
+        )?;
+        mount(Some("none"), "/dev/infiniband", Some("tmpfs"), MsFlags::empty(), None::<&str>)?;
+        let remedy = ["modprobe rdma_ucm"];
+        assert_error(Listener::bind("0.0.0.0:0"), ErrorKind::NoDevice, &remedy);
+        assert_error(cm::resolve("192.0.2.1:1"), ErrorKind::NoDevice, &remedy);
+        pair(&Listener::bind("127.0.0.1:0")?).map(drop)
+    })?;
+
     let cable = Cable::new(Provider::Rxe)?;
     let mut options = ResolveOptions::default();
     options.device = Some(device.name().into());

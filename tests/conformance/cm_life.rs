@@ -117,7 +117,7 @@ fn heap_in_use() -> usize {
 }
 
 fn cycles_leave_nothing_behind(device: &Device) -> Result<()> {
-    let cycles = if is_shm(device) && !fs::exists("/dev/infiniband")? { 2000 } else { 12 };
+    let cycles = if is_shm(device) && !fs::exists("/dev/infiniband")? { 1000 } else { 12 };
     let listener = listen(device)?;
     // These keep the context open, so that what it gathers shows.
     let _first = pair(&listener)?;
@@ -131,7 +131,7 @@ fn cycles_leave_nothing_behind(device: &Device) -> Result<()> {
     run(cycles)?;
     // A leak of one small allocation a cycle is more than the slack on shm0.
     soon("all is released", || {
-        Ok(Resources::now()?.descriptors <= descriptors && heap_in_use() <= heap + (48 << 10))
+        Ok(Resources::now()?.descriptors <= descriptors && heap_in_use() <= heap + (24 << 10))
     })
 }
 

@@ -1,13 +1,20 @@
 //! The raw level of connection management, driven as a librdmacm program would.
 
 use crate::cm_ends::*;
+use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr};
+use nix::unistd::{Uid, seteuid};
 use rdma_verbs::raw::cm::{Event, EventChannel, EventKind, Id, IdOption, Parameters, reason};
-use rdma_verbs::{AckTimeout, Device, ErrorKind, QpState, Transport};
+use rdma_verbs::{AckTimeout, Device, ErrorKind, Provider, QpState, Transport};
 use rdma_verbs_tests::*;
 use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 pub fn add(suite: &mut Suite) {
-    cases!(suite: one_thread_connects_migrates_and_disconnects);
+    cases!(suite:
+        one_thread_connects_migrates_and_disconnects,
+        other_versions_are_refused.only(Provider::Shm),
+        other_users_are_refused.only(Provider::Shm).as_root(),
+    );
 }
 
 #[track_caller]
@@ -93,5 +100,63 @@ fn one_thread_connects_migrates_and_disconnects(device: &Device) -> Result<()> {
     passive.disconnect()?;
     expect(&near, &active, EventKind::DISCONNECTED);
     assert!(far.try_event()?.is_none());
+    Ok(())
+}
+
+/// A socket of the kind that `shm0` uses, and the name that this user's listener on `port` has.
+fn impostor(port: u16) -> Result<(OwnedFd, UnixAddr)> {
+    let name = format!("rdma-verbs/{}/0/port/{port}", Uid::current());
+    let socket = socket::socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::empty(), None)?;
+    Ok((socket, UnixAddr::new_abstract(name.as_bytes())?))
+}
+
+/// It has the credentials that are in effect now.
+fn listen_as_impostor(port: u16) -> Result<OwnedFd> {
+    let (mock, name) = impostor(port)?;
+    socket::bind(mock.as_raw_fd(), &name)?;
+    socket::listen(&mock, Backlog::MAXCONN)?;
+    Ok(mock)
+}
+
+fn receive(socket: &OwnedFd) -> Result<Vec<u8>> {
+    let mut message = vec![0; 1024];
+    let length = socket::recv(socket.as_raw_fd(), &mut message, MsgFlags::empty())?;
+    message.truncate(length);
+    Ok(message)
+}
+
+fn other_versions_are_refused(device: &Device) -> Result<()> {
+    let listener = listen(device)?;
+    let address = listener.local_addr();
+    let (caller, name) = impostor(address.port())?;
+    socket::connect(caller.as_raw_fd(), &name)?;
+    socket::send(caller.as_raw_fd(), &2u32.to_ne_bytes(), MsgFlags::empty())?;
+    assert!(receive(&caller)?.starts_with(&1u32.to_ne_bytes()), "the answer has the version");
+    assert!(receive(&caller)?.is_empty() && listener.try_next()?.is_none());
+    drop((pair(&listener)?, listener));
+
+    let mut mock = None;
+    soon("the port is free", || {
+        mock = listen_as_impostor(address.port()).ok();
+        Ok(mock.is_some())
+    })?;
+    let answer = || {
+        let line = socket::accept(mock.as_ref().expect("it listens").as_raw_fd())?;
+        Ok(socket::send(line, &2u32.to_ne_bytes(), MsgFlags::empty())?)
+    };
+    let (refused, _) = together(|| Ok(dial(address, b"").err()), answer)?;
+    assert_mentions(refused.expect("it must be refused"), &["another version"]);
+    Ok(())
+}
+
+fn other_users_are_refused(device: &Device) -> Result<()> {
+    let (listener, vacant) = (listen(device)?, listen(device)?.local_addr());
+    let (caller, name) = impostor(listener.local_addr().port())?;
+    seteuid(Uid::from_raw(65534))?;
+    socket::connect(caller.as_raw_fd(), &name)?;
+    let _mock = listen_as_impostor(vacant.port())?;
+    seteuid(Uid::current())?;
+    assert!(receive(&caller)?.is_empty(), "the listener hangs up");
+    assert_mentions(dial(vacant, b"").err().expect("it must be refused"), &["another user"]);
     Ok(())
 }

@@ -3,7 +3,6 @@
 use crate::Result;
 use anyhow::Context;
 use nix::ifaddrs::getifaddrs;
-use nix::net::if_::if_nametoindex;
 use rdma_verbs::{Device, Provider};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -12,8 +11,8 @@ pub fn addresses_of(device: &Device) -> Result<Vec<SocketAddr>> {
     if device.provider() == Some(Provider::Shm) {
         return Ok(vec![(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()]);
     }
-    let index = device.open()?.query_gids(1)?.iter().find_map(|entry| entry.interface_index);
-    let own = getifaddrs()?.filter(|own| if_nametoindex(&*own.interface_name).ok() == index);
+    let interface = device.interface(1).context("the device has no interface")?;
+    let own = getifaddrs()?.filter(|own| own.interface_name == interface);
     let addresses = own.filter_map(|own| {
         let address = own.address?;
         let v4 = address.as_sockaddr_in().map(|v4| SocketAddr::V4((*v4).into()));

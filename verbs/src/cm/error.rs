@@ -37,7 +37,9 @@ impl ConnectError {
     }
 
     pub(super) fn no_listener(peer: SocketAddr, device: &str) -> Self {
-        let message = format_args!("nobody listens on {peer} through {device}");
+        let reach =
+            if device == "shm0" { ", which reaches only this user's processes" } else { "" };
+        let message = format_args!("nobody listens on {peer} through {device}{reach}");
         let error = Error::new(ErrorKind::Refused, "connect", message);
         Self { error, refusal: Some(Refusal::NoListener) }
     }

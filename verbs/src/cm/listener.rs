@@ -212,7 +212,7 @@ impl Request {
         &self.parameters.private_data
     }
 
-    /// Connects `qp` to the client, and sends it up to 196 bytes (255 on iWARP).
+    /// Connects `qp` to the client, and sends it up to 196 bytes (251 on iWARP).
     ///
     /// Post receives first, and let the client send first: iWARP needs both. This does not wait for
     /// the client to confirm. If the client has gone, the connection is closed already and `qp` flushes.
@@ -221,7 +221,7 @@ impl Request {
         block_on(self.accept_by::<Blocking>(qp, private_data))
     }
 
-    /// Turns the client away, and sends it up to 148 bytes (255 on iWARP).
+    /// Turns the client away, and sends it up to 148 bytes (251 on iWARP).
     #[doc(alias = "rdma_reject")]
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         self.service.owner.check("reject")?;
@@ -246,7 +246,11 @@ impl Request {
         let attempt = link.attempt();
         let private_data = parameters.private_data.as_slice().into();
         let connection = Connection { link: link.clone(), local, peer, private_data };
-        W::offload(move || applicant.join(&link, &parameters, Id::accept)).await?;
+        match W::offload(move || applicant.join(&link, &parameters, Id::accept)).await {
+            // The device cannot reach the client, which is one more way of its having gone.
+            Err(error) if matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Unreachable) => {}
+            joined => joined?,
+        }
         attempt.succeed();
         Ok(connection)
     }

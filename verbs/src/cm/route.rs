@@ -71,7 +71,7 @@ impl Route {
         self.peer
     }
 
-    /// Connects `qp`, and sends the listener up to 56 bytes (255 on iWARP). Post receives first.
+    /// Connects `qp`, and sends the listener up to 56 bytes (251 on iWARP). Post receives first.
     ///
     /// Where nobody listens, it tries the name's further addresses on the same device. That refusal
     /// leaves `qp` as it was, and so does a bad argument. After any other failure `qp` flushes.

@@ -250,6 +250,10 @@ impl super::Id for Id {
                 sent => sent,
             }
         })
+        .map_err(|error| match error.errno() {
+            libc::EACCES => error.context("another user's process has taken the port's socket"),
+            _ => error,
+        })
     }
 
     fn accept(&self, parameters: &Parameters) -> Result<()> {

@@ -53,7 +53,8 @@ pub(crate) fn check_private_data(message: Message, device: &Device, bytes: &[u8]
         Message::Accept => ("accept", 196),
         Message::Reject => ("reject", 148),
     };
-    let limit = if device.transport() == Transport::IWARP { 255 } else { limit };
+    // The kernel takes 255 for iWARP, but siw adds four bytes to a length that it keeps in eight bits.
+    let limit = if device.transport() == Transport::IWARP { 251 } else { limit };
     let name = format!("the limit on {}", device.name());
     at_most(verb, ("the length of the private data", bytes.len()), (&name, limit))
 }
