@@ -88,9 +88,12 @@ struct Datagram<'a> {
 }
 
 impl Destinations {
-    /// Lets go of the receivers that no longer exist.
+    /// Lets go of the receivers that no longer exist, and of single ones that never answered.
     pub(super) fn sweep(&mut self) {
-        self.single.retain(|_, destination| !destination.is_gone());
+        self.single.retain(|_, destination| match destination {
+            Destination::Asked(call) => !call.time_left().is_zero(),
+            _ => !destination.is_gone(),
+        });
         self.groups.values_mut().for_each(Group::sweep);
         self.swept = self.single.len();
     }
