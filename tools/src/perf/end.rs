@@ -3,7 +3,7 @@
 use super::control::{Control, spin_for};
 use super::cores::Spinner;
 use super::memory::Memory;
-use super::options::{Operation, Options};
+use super::options::{Operation, Options, WORD};
 use crate::manager::Manager;
 use crate::tuning::INLINE_LIMIT;
 use anyhow::{Context as _, Result, ensure};
@@ -149,11 +149,11 @@ impl End {
     ///
     /// On iWARP a write completes once TCP has it, and only a later read proves more.
     pub fn await_arrival(&mut self, target: RemoteRegion, spinner: Spinner) -> Result<()> {
-        if !is_iwarp(self.cq.context()) {
-            return Ok(());
-        }
+        let Some(sink) = &self.memory.probe else { return Ok(()) };
         for lane in &mut self.lanes {
-            lane.qp.post(Request::read((), target.slice(..0)?), 0)?;
+            // Not an empty one: while siw is sending, it checks that against its last request's key.
+            let read = Request::read(sink.clone(), target.slice(..WORD as u64)?);
+            lane.qp.post(read, 0).map_err(|rejected| rejected.error)?;
         }
         for _ in &self.lanes {
             spin_for(&mut self.cq, spinner)?.result()?;

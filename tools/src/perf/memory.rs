@@ -1,7 +1,7 @@
 //! An end's registered memory, and where each message lies in it.
 
 use super::end::is_iwarp;
-use super::options::{Operation, Options, WORD};
+use super::options::{Measure, Operation, Options, WORD};
 use anyhow::{Context, Result};
 use rdma_verbs::memmap2::MmapMut;
 use rdma_verbs::{Access, ProtectionDomain, Region};
@@ -44,6 +44,8 @@ pub struct Memory {
     pub outbox: Region,
     /// Where receives, the peer's writes, reads and the results of atomics land.
     pub inbox: Region,
+    /// On iWARP, where the reads land that follow a round of writes.
+    pub probe: Option<Region>,
 }
 
 impl Memory {
@@ -62,8 +64,14 @@ impl Memory {
         let region = |access| {
             region(access).with_context(|| format!("no room for {length} bytes of messages (-s)"))
         };
+        let probes = is_iwarp(pd.context())
+            && (options.operation, options.measure) == (Operation::Write, Measure::Bw);
+        let probe = probes.then(|| pd.region(WORD, Access::REMOTE_WRITE)).transpose()?;
         let (outbox, inbox) = match options.operation {
             Operation::Send => (Access::empty(), Access::empty()),
+            Operation::Write if probes => {
+                (Access::empty(), Access::REMOTE_WRITE | Access::REMOTE_READ)
+            }
             Operation::Write => (Access::empty(), Access::REMOTE_WRITE),
             // iWARP answers a read with a write.
             Operation::Read if is_iwarp(pd.context()) => {
@@ -72,7 +80,7 @@ impl Memory {
             Operation::Read => (Access::REMOTE_READ, Access::empty()),
             Operation::Atomic => (Access::REMOTE_ATOMIC, Access::empty()),
         };
-        Ok(Self { outbox: region(outbox)?, inbox: region(inbox)? })
+        Ok(Self { outbox: region(outbox)?, inbox: region(inbox)?, probe })
     }
 
     /// What the peer's requests aim at. Sends aim at nothing.

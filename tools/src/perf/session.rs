@@ -6,7 +6,7 @@ use super::control::{Message, expect_step};
 use super::cores::Spinner;
 use super::end::End;
 use super::handshake::Peer;
-use super::options::{Limit, Measure, Operation, Options};
+use super::options::{Limit, Options};
 use super::post::Requests;
 use super::progress::Progress;
 use super::report::Totals;
@@ -216,10 +216,7 @@ impl<'a> Session<'a> {
         let Self { end, requests, stopwatch, spinner, role, options, .. } = self;
         let (spinner, role, first) = (*spinner, *role, end.carried);
         Round { end, requests, stopwatch, spinner, role, first, count }.run(options)?;
-        if (options.operation, options.measure) == (Operation::Write, Measure::Bw) {
-            end.await_arrival(self.peer.target, spinner)?;
-        }
-        Ok(())
+        end.await_arrival(self.peer.target, spinner)
     }
 
     fn conclude(&mut self, count: u64) -> Result<()> {
