@@ -2,8 +2,8 @@ use crate::control::WeakHandle;
 use crate::gate::{Gate, Gates};
 use crate::limits::{at_most, invalid};
 use crate::{
-    Capabilities, CompletionQueue, Device, DeviceAttributes, Features, Gid, GidEntry,
-    PortAttributes, ProtectionDomain, QueuePairId, Result, connect, contract,
+    Capabilities, CompletionQueue, Device, DeviceAttributes, Error, ErrorKind, Features, Gid,
+    GidEntry, PortAttributes, ProtectionDomain, QueuePairId, Result, connect, contract,
 };
 use std::collections::BTreeMap;
 use std::fmt;
@@ -99,7 +99,12 @@ impl Context {
     /// A partition key, in host order.
     #[doc(alias = "ibv_query_pkey")]
     pub fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
-        check_pkey_index("query_pkey", index, &self.query_port(port)?)?;
+        let attributes = self.query_port(port)?;
+        if attributes.pkey_tbl_len == 0 {
+            let message = "the port has no partition keys";
+            return Err(Error::new(ErrorKind::Unsupported, "query_pkey", message));
+        }
+        check_pkey_index("query_pkey", index, &attributes)?;
         self.provider().query_pkey(port, index)
     }
 

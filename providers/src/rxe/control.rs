@@ -34,7 +34,10 @@ const ALWAYS: Features = Features::IMMEDIATE_DATA
 const FLAGGED: [(u64, Features); 5] = [
     (device_cap::SRQ_RESIZE, Features::SRQ_RESIZE),
     (device_cap::MEM_WINDOW_TYPE_2B, Features::MEMORY_WINDOWS),
-    (device_cap::MEM_MGT_EXTENSIONS, Features::SEND_WITH_INVALIDATE),
+    (
+        device_cap::MEM_MGT_EXTENSIONS,
+        Features::SEND_WITH_INVALIDATE.union(Features::INLINE_INVALIDATE),
+    ),
     (placement_cap::FLUSH_GLOBAL, Features::FLUSH),
     (placement_cap::ATOMIC_WRITE, Features::ATOMIC_WRITE),
 ];

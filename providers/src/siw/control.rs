@@ -4,11 +4,13 @@
 use super::poller::{CqMemory, Poller};
 use super::producer::Producer;
 use super::sigpipe::{self, without_sigpipe};
+use super::srq::{SharedRecvQueue, forget_limit};
 use super::{RecvQueue, SendQueue};
 use crate::completions::{CompletionRing, Source};
 use crate::contract::{
-    self, Access, CqRequest, DeviceAttributes, Error, Features, NewCompletionQueue, NewQueuePair,
-    NewSharedRecvQueue, QpAttributes, QpRequest, QpState, QueueLimits, Result, SrqRequest,
+    self, Access, CqRequest, DeviceAttributes, DeviceEvent, Error, EventKind, Features,
+    NewCompletionQueue, NewQueuePair, NewSharedRecvQueue, QpAttributes, QpRequest, QpState,
+    QueueLimits, Result, SrqRequest,
 };
 use crate::queues::{AnyRecvRing, AnySendRing};
 use crate::uverbs::{self, CommandFile};
@@ -26,10 +28,16 @@ impl uverbs::Driver for Siw {
     const MAX_INLINE_DATA: u32 = limit::MAX_INLINE;
     type ContextReply = AllocContextResp;
     type CompletionQueue = CompletionQueue;
-    type SharedRecvQueue = uverbs::SharedRecvQueue;
+    type SharedRecvQueue = SharedRecvQueue;
 
     fn features(_file: &CommandFile, _device: &DeviceAttributes) -> Features {
         Features::SHARED_RECV_QUEUES | Features::SEND_WITH_INVALIDATE | Features::ERROR_IS_FINAL
+    }
+
+    fn note_event(event: &DeviceEvent) {
+        if event.kind == EventKind::SRQ_LIMIT_REACHED {
+            forget_limit(event.element);
+        }
     }
 
     fn adopt_pd(pd: uverbs::ProtectionDomain) -> Box<dyn contract::ProtectionDomain> {
@@ -129,11 +137,11 @@ impl contract::ProtectionDomain for ProtectionDomain {
     }
 
     fn create_srq(&self, request: &SrqRequest) -> Result<NewSharedRecvQueue> {
-        let (srq, CreateSrqResp { num_rqe, srq_key, .. }) =
+        let (queue, CreateSrqResp { num_rqe, srq_key, .. }) =
             uverbs::SharedRecvQueue::new(&self.0, request)?;
         let ring = RecvQueue::new(self.map_ring("create_srq", srq_key, num_rqe)?);
         Ok(NewSharedRecvQueue {
-            control: Box::new(srq),
+            control: Box::new(SharedRecvQueue { queue, token: request.token }),
             depth: num_rqe,
             pieces: limit::MAX_SGE,
             ring: AnyRecvRing::Siw(ring),

@@ -8,6 +8,7 @@ mod producer;
 mod recv;
 mod send;
 mod sigpipe;
+mod srq;
 
 pub(crate) use control::Siw;
 pub(crate) use poller::Poller;

@@ -22,6 +22,11 @@ impl RecvRing for RecvQueue {
     }
 
     #[inline(always)]
+    fn strands_work(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
     unsafe fn stage(&mut self, id: u64, _length: u32, pieces: impl Iterator<Item = Sge>) {
         // SAFETY: the queue has room, so the entry is ours, and the piece limit is what it holds.
         self.producer.claim(

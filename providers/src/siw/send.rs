@@ -44,6 +44,11 @@ impl SendRing for SendQueue {
     }
 
     #[inline(always)]
+    fn strands_work(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
     unsafe fn stage(&mut self, header: SendHeader, length: u32, pieces: impl Iterator<Item = Sge>) {
         // SAFETY: the queue has room, so the entry is ours, and both limits are what it holds.
         self.newest = self.producer.claim(

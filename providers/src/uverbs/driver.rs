@@ -29,6 +29,8 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     /// What a device with these attributes can do.
     fn features(file: &CommandFile, device: &DeviceAttributes) -> Features;
+    /// Sees each event as it is taken.
+    fn note_event(_event: &DeviceEvent) {}
     /// Gives a new protection domain the driver's own verbs.
     fn adopt_pd(pd: ProtectionDomain) -> Box<dyn contract::ProtectionDomain>;
     /// Makes a completion queue, and maps its ring.
@@ -96,6 +98,7 @@ impl<D: Driver> contract::Context for Driven<D> {
     fn take_event(&self) -> Result<Option<DeviceEvent>> {
         let event: Option<AsyncEventDesc> = self.context.events.take("get_async_event")?;
         Ok(event
-            .map(|event| DeviceEvent { kind: EventKind(event.event_type), element: event.element }))
+            .map(|event| DeviceEvent { kind: EventKind(event.event_type), element: event.element })
+            .inspect(D::note_event))
     }
 }

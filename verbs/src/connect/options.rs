@@ -31,6 +31,8 @@ pub struct ConnectOptions {
     /// Reads and atomics in flight, in each direction. Default: 16, or what the device allows.
     pub read_depth: Option<u8>,
     /// What the peer may do, to memory that grants it too. Default: everything.
+    ///
+    /// siw ignores this, and goes by the memory's rights alone.
     pub access: Access,
     /// The wait for an acknowledgement. Default: 268 ms.
     pub ack_timeout: AckTimeout,

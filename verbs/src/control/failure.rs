@@ -42,8 +42,10 @@ impl QueuePairHandle {
 
     /// Checks news of a failure that may be from before a reset.
     pub(crate) fn may_have_failed(&self) -> bool {
-        let state = self.provider().query().map(|attributes| attributes.state);
-        matches!(state, Ok(None | Some(QpState::ERR)))
+        let state = || self.provider().query().map(|attributes| attributes.state);
+        // siw, which has no reset, still says RTS after it has failed to transmit.
+        !self.pd().context().has(Features::RESET)
+            || matches!(state(), Ok(None | Some(QpState::ERR)))
     }
 
     /// Fails it for the end of a connection, unless a reset has parted the two. `is_ours` runs under

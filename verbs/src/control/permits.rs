@@ -22,6 +22,7 @@ pub(crate) enum Permit {
     Window = 1 << 9,
     Flush = 1 << 10,
     AtomicWrite = 1 << 11,
+    InlineInvalidate = 1 << 12,
 }
 
 /// The state allows send requests.
@@ -60,7 +61,7 @@ pub(super) fn open(state: QpState, qp_type: QpType, features: Features, read_dep
 }
 
 impl Permit {
-    const OF_SENDS: [Self; 11] = [
+    const OF_SENDS: [Self; 12] = [
         Self::Send,
         Self::Immediate,
         Self::Read,
@@ -72,6 +73,7 @@ impl Permit {
         Self::Window,
         Self::Flush,
         Self::AtomicWrite,
+        Self::InlineInvalidate,
     ];
 
     #[inline(always)]
@@ -84,6 +86,9 @@ impl Permit {
             Op::Read { .. } => Self::Read,
             Op::SendTo { imm: None, .. } => Self::Datagram,
             Op::SendTo { .. } => Self::DatagramImmediate,
+            Op::SendInvalidate { .. } if header.flags.contains(SendFlags::INLINE) => {
+                Self::InlineInvalidate
+            }
             Op::SendInvalidate { .. } => Self::SendInvalidate,
             Op::Invalidate { .. } | Op::Bind(_) => Self::Window,
             Op::Flush { .. } => Self::Flush,
@@ -110,6 +115,7 @@ impl Permit {
             Self::Atomic => Features::ATOMICS,
             Self::FencedRead => Features::FENCED_READS,
             Self::SendInvalidate => Features::SEND_WITH_INVALIDATE,
+            Self::InlineInvalidate => Features::INLINE_INVALIDATE,
             Self::Window => Features::MEMORY_WINDOWS,
             Self::Flush => Features::FLUSH,
             Self::AtomicWrite => Features::ATOMIC_WRITE,

@@ -237,7 +237,8 @@ impl Deref for CompletionError {
 }
 
 impl CompletionError {
-    /// How many [segments](crate::Segment), from the first, are known to be done.
+    /// How many [segments](crate::Segment), from the first, are known to be done. On iWARP no
+    /// write ever is.
     pub fn confirmed(&self) -> usize {
         self.confirmed as usize
     }

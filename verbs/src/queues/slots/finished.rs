@@ -14,6 +14,9 @@ use crate::{Completion, Opcode, QueuePairId, Status};
 use std::ptr;
 use std::sync::atomic::Ordering;
 
+/// The tag of a member whose read has reported its success. As a status, it is that too.
+const ARRIVED: u64 = 1 << 32;
+
 /// A slot whose request the device has finished with, which is the poller's to empty.
 ///
 /// It holds a pointer and no reference, as the table may be freed the moment that the slot is.
@@ -112,6 +115,9 @@ impl Finished {
 
     /// Takes in a segment that succeeded. Only the last has a completion.
     pub(in crate::queues) fn end_segment(self) -> Option<Completion> {
+        if self.state & MEMBER != 0 && self.opcode() == Opcode::READ {
+            self.slot().tag.set(ARRIVED);
+        }
         self.ends_operation().then(|| self.conclude_own(Status::SUCCESS, true))
     }
 
@@ -147,14 +153,16 @@ impl Finished {
             return (status, length, confirmed);
         }
         // From the newest member back. A member that reported nothing succeeded if any later
-        // segment reported, as the segments of one operation complete in order.
-        let mut implied = is_reported;
+        // segment reported, where they complete in order. Elsewhere a read can fail ahead of
+        // earlier ones, and a write's success says only that it has left.
+        let is_ordered = matches!(&self.table().owner, Owner::QueuePair(own) if own.is_ordered);
+        let mut implied = is_reported && is_ordered;
         // Counted first: once the oldest member is free, the poster may put new ones before it.
         let members = self.members().count();
         for member in self.members().take(members) {
             match Status(member.tag.get() as u32) {
-                Status::SUCCESS => confirmed += u32::from(implied),
-                failure => (status, confirmed, implied) = (failure, 0, true),
+                Status::SUCCESS => confirmed += u32::from(implied || member.tag.get() == ARRIVED),
+                failure => (status, confirmed, implied) = (failure, 0, is_ordered),
             }
             length = length.saturating_add(member.length.get() as usize);
             member.state.store(FREE, Ordering::Release);

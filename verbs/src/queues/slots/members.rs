@@ -1,7 +1,7 @@
 //! Queue pairs as their poller knows them, which is also after they have closed.
 
 use crate::control::{Failures, WeakHandle};
-use crate::{Opcode, QueuePairHandle, QueuePairId, Status};
+use crate::{Features, Opcode, QueuePairHandle, QueuePairId, Status};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,12 +11,14 @@ pub(in crate::queues) struct Connection {
     id: QueuePairId,
     handle: WeakHandle,
     failures: Arc<Failures>,
+    pub(super) is_ordered: bool,
 }
 
 impl Connection {
     pub(in crate::queues) fn new(handle: &QueuePairHandle) -> Arc<Self> {
         let failures = handle.failures().clone();
-        Arc::new(Self { id: handle.id(), handle: handle.downgrade(), failures })
+        let is_ordered = handle.pd().context().has(Features::ORDERED_COMPLETIONS);
+        Arc::new(Self { id: handle.id(), handle: handle.downgrade(), failures, is_ordered })
     }
 
     pub(super) fn id(&self) -> QueuePairId {
