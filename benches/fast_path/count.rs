@@ -10,7 +10,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::case::{CASES, Call, Contender};
+use crate::case::{Call, Case, Contender, cases_of};
+use crate::path;
 
 /// The argument with which this program starts itself under callgrind.
 pub const UNDER_CALLGRIND: &str = "under-callgrind";
@@ -35,7 +36,7 @@ pub fn supervise(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn run(contenders: &mut [Contender], folder: &Path) -> Result<()> {
+pub fn run(paths: &mut [(&path::Path, Vec<Contender>)], folder: &Path) -> Result<()> {
     let mut dumps = 0;
     let mut instructions = || {
         dump_counts();
@@ -43,27 +44,38 @@ pub fn run(contenders: &mut [Contender], folder: &Path) -> Result<()> {
         total(&folder.join(format!("{DUMP}.{dumps}")))
     };
     let mut counts = Vec::new();
-    for case in &CASES {
-        let mut sides = BTreeMap::new();
-        for contender in &mut *contenders {
-            // The first call of a library function also resolves its address.
-            contender.round(case, |work, _| work.run())?;
-            (0..ROUNDS).try_for_each(|_| contender.round(case, |work, _| counted_call(work)))?;
-            let gross = instructions()?;
-            (0..ROUNDS).try_for_each(|_| {
-                contender.round(case, |work, idle| {
-                    work.run();
-                    counted_call(idle);
-                })
-            })?;
-            let overhead = instructions()?;
-            ensure!(0 < overhead && overhead < gross, "callgrind did not count {}", case.name);
-            let each = (gross - overhead) as f64 / f64::from(ROUNDS * case.operations);
-            sides.insert(contender.name.clone(), each);
+    for (path, contenders) in paths {
+        for case in cases_of(path)? {
+            let mut sides = BTreeMap::new();
+            for contender in &mut *contenders {
+                let each = cost(contender, case, &mut instructions)?;
+                sides.insert(contender.name.clone(), each);
+            }
+            counts.push(json!({ "path": path.name, "case": case.name, "sides": sides }));
         }
-        counts.push(json!({ "case": case.name, "sides": sides }));
     }
     Ok(fs::write(folder.join("counts.json"), serde_json::to_vec_pretty(&counts)?)?)
+}
+
+/// The instructions of one operation. `instructions` gives those counted since its last call.
+fn cost(
+    contender: &mut Contender,
+    case: &Case,
+    instructions: &mut impl FnMut() -> Result<u64>,
+) -> Result<f64> {
+    // The first call of a library function also resolves its address.
+    contender.round(case, |work, _| work.run())?;
+    (0..ROUNDS).try_for_each(|_| contender.round(case, |work, _| counted_call(work)))?;
+    let gross = instructions()?;
+    // The empty loop costs the same in every round.
+    contender.round(case, |work, idle| {
+        work.run();
+        counted_call(idle);
+    })?;
+    let overhead = instructions()? * u64::from(ROUNDS);
+    ensure!(0 < overhead && overhead < gross, "callgrind did not count {}", case.name);
+    let surplus = case.surplus.map(|surplus| cost(contender, surplus, instructions)).transpose()?;
+    Ok((gross - overhead) as f64 / f64::from(ROUNDS * case.operations) - surplus.unwrap_or(0.0))
 }
 
 /// callgrind counts only inside this function.

@@ -1,8 +1,10 @@
-//! The cost of posting and polling on rxe, beside libibverbs. `docs/performance.md` has the method.
+//! The cost of posting and polling on rxe and siw, beside libibverbs. `docs/performance.md` has the method.
 
 mod case;
 mod count;
+mod path;
 mod peer;
+mod queues;
 mod raw;
 mod ring;
 mod safe;
@@ -15,32 +17,46 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::case::Contender;
+use crate::path::{PATHS, shape};
+use crate::queues::{Datagram, Plain, Queues, Shared};
 use crate::safe::{Kept, Pooled, Safe};
 
 fn main() -> Result<()> {
     let folder = env::var_os("RDMA_VERBS_BENCH_DIR").map(PathBuf::from);
-    let folder = folder.context("this needs rxe and a peer; run `cargo xtask bench fast-path`")?;
+    let folder =
+        folder.context("this needs rxe, siw and a peer; run `cargo xtask bench fast-path`")?;
     match env::args().nth(1).as_deref() {
         Some("count") => count::supervise(&folder),
         Some(count::UNDER_CALLGRIND) => count::run(&mut contenders(&folder)?, &folder),
-        _ => {
-            time::run(&mut contenders(&folder)?, &folder);
-            Ok(())
-        }
+        _ => time::run(&mut contenders(&folder)?, &folder),
     }
 }
 
-/// Our levels, and each build of `peer.c` in the folder's `peers`.
-fn contenders(folder: &Path) -> Result<Vec<Contender>> {
-    let mut contenders = vec![
-        Contender::new("raw", raw::Raw::open)?,
-        Contender::new("safe", Safe::<Kept>::open)?,
-        Contender::new("safe_pooled", Safe::<Pooled>::open)?,
-    ];
-    for entry in folder.join("peers").read_dir()? {
-        let library = entry?.path();
-        let name = library.file_stem().unwrap_or_default().to_string_lossy();
-        contenders.push(Contender::new(&name, || peer::Peer::open(&library))?);
-    }
-    Ok(contenders)
+/// For each path, our levels and each build of `peer.c` in the folder's `peers` that it supports.
+fn contenders(folder: &Path) -> Result<Vec<(&'static path::Path, Vec<Contender>)>> {
+    let on_path = |path: &'static path::Path| {
+        let mut contenders = match path.shape {
+            shape::PLAIN => levels::<{ shape::PLAIN }, Plain>(path)?,
+            shape::SHARED => levels::<{ shape::SHARED }, Shared>(path)?,
+            _ => levels::<{ shape::DATAGRAM }, Datagram>(path)?,
+        };
+        for entry in folder.join("peers").read_dir()? {
+            let library = entry?.path();
+            let name = library.file_stem().unwrap_or_default().to_string_lossy();
+            // rdma-core has none of the extended calls for siw.
+            if !path.is_siw()? || name == "ibv_post_send+ibv_poll_cq" {
+                contenders.push(Contender::new(path, &name, || peer::Peer::open(&library, path))?);
+            }
+        }
+        Ok((path, contenders))
+    };
+    PATHS.iter().map(on_path).collect()
+}
+
+fn levels<const SHAPE: u8, Q: Queues + 'static>(path: &path::Path) -> Result<Vec<Contender>> {
+    Ok(vec![
+        Contender::new(path, "raw", || raw::Raw::<SHAPE>::open(path.device))?,
+        Contender::new(path, "safe", || Safe::<Q, Kept>::open(path.device))?,
+        Contender::new(path, "safe_pooled", || Safe::<Q, Pooled>::open(path.device))?,
+    ])
 }

@@ -3,43 +3,57 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::path::Path;
+use std::ptr;
 
 use anyhow::Result;
 use libloading::Library;
+use nix::libc::sockaddr;
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
-use crate::side::{DEVICE, Routines, Side, Tally};
+use crate::path;
+use crate::side::{Routines, Side, Tally};
 
 /// `struct peer` of `peer.c`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Interface {
-    routines: Routines,
-    open: unsafe extern "C" fn(device: *const c_char) -> *mut c_void,
+    /// By shape.
+    routines: [Routines; 3],
+    open: unsafe extern "C" fn(
+        device: *const c_char,
+        shape: u8,
+        mirror: *const sockaddr,
+    ) -> *mut c_void,
     prepare: unsafe extern "C" fn(state: *mut c_void, stamp: u8, wanted: usize),
     outcome: unsafe extern "C" fn(state: *mut c_void, stamp: u8, tally: &mut Tally) -> usize,
 }
 
 pub struct Peer {
     interface: Interface,
+    routines: Routines,
     state: *mut c_void,
     _library: Library,
 }
 
 impl Peer {
-    pub fn open(library: &Path) -> Result<Self> {
-        let device = CString::new(DEVICE)?;
+    pub fn open(library: &Path, path: &path::Path) -> Result<Self> {
+        let device = CString::new(path.device)?;
+        let mirror = path.mirror()?.map(SockaddrStorage::from);
+        let mirror = mirror.as_ref().map_or(ptr::null(), SockaddrLike::as_ptr);
         // SAFETY: the library is a build of `peer.c`, whose `peer` has this layout.
         unsafe {
             let library = Library::new(library)?;
             let interface = **library.get::<*const Interface>(b"peer")?;
-            Ok(Self { interface, state: (interface.open)(device.as_ptr()), _library: library })
+            let state = (interface.open)(device.as_ptr(), path.shape, mirror);
+            let routines = interface.routines[usize::from(path.shape)];
+            Ok(Self { interface, routines, state, _library: library })
         }
     }
 }
 
 impl Side for Peer {
     fn routines(&mut self) -> (Routines, *mut c_void) {
-        (self.interface.routines, self.state)
+        (self.routines, self.state)
     }
 
     fn prepare(&mut self, stamp: u8, wanted: usize) {

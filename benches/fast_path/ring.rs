@@ -2,52 +2,74 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, ptr, thread};
 
 use anyhow::{Context, Result, ensure};
 use rdma_verbs_sys::rxe::QueueHeader;
+use rdma_verbs_sys::siw::Cqe;
+
+use crate::side::BATCH;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub struct Watch(*mut QueueHeader);
+pub enum Watch {
+    Rxe(*mut QueueHeader),
+    /// siw's ring has no indices, so this counts the entries that have been waited for.
+    Siw(*mut Cqe, usize),
+}
 
 impl Watch {
     /// Calls `open`, and watches the first ring that it creates.
-    pub fn first_ring_of<T>(open: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
+    pub fn first_ring_of<T>(is_siw: bool, open: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
         let before = mapped_rings()?;
         let opened = open()?;
         let after = mapped_rings()?;
         let (_, address) = after.difference(&before).next().context("no ring was mapped")?;
-        Ok((opened, Self(ptr::with_exposed_provenance_mut(*address))))
+        let ring = ptr::with_exposed_provenance_mut::<u8>(*address);
+        Ok((opened, if is_siw { Self::Siw(ring.cast(), 0) } else { Self::Rxe(ring.cast()) }))
     }
 
-    /// Returns once the ring holds exactly `entries`.
+    /// Returns once the ring has had `entries` more than at the last wait. Those from before then
+    /// have been polled, and the newest of these has not.
     ///
     /// # Safety
     ///
-    /// The ring is still mapped.
-    pub unsafe fn wait_for(&self, entries: usize) -> Result<()> {
-        // SAFETY: the header is mapped, its mask never changes, and its indices are atomic.
-        let (mask, producer, consumer) = unsafe {
-            let producer = AtomicU32::from_ptr(&raw mut (*self.0).producer_index);
-            ((*self.0).index_mask, producer, AtomicU32::from_ptr(&raw mut (*self.0).consumer_index))
-        };
-        let consumed = consumer.load(Ordering::Relaxed);
+    /// The ring is still mapped, and was made for `2 * BATCH` entries.
+    pub unsafe fn wait_for(&mut self, entries: usize) -> Result<()> {
+        if let Self::Siw(_, total) = self {
+            *total += entries;
+        }
         let start = Instant::now();
-        loop {
-            let held = producer.load(Ordering::Acquire).wrapping_sub(consumed) & mask;
-            if held as usize == entries {
-                return Ok(());
-            }
-            ensure!(start.elapsed() < PATIENCE, "{held} completions came instead of {entries}");
+        // SAFETY: the caller's contract is passed on.
+        while !unsafe { self.has_had(entries) } {
+            ensure!(start.elapsed() < PATIENCE, "{entries} completions did not come");
             thread::yield_now();
+        }
+        Ok(())
+    }
+
+    unsafe fn has_had(&self, entries: usize) -> bool {
+        match *self {
+            // SAFETY: the header is mapped, its mask never changes, and its indices are atomic.
+            Self::Rxe(header) => unsafe {
+                let [produced, consumed] =
+                    [&raw mut (*header).producer_index, &raw mut (*header).consumer_index]
+                        .map(|index| AtomicU32::from_ptr(index).load(Ordering::Acquire));
+                (produced.wrapping_sub(consumed) & (*header).index_mask) as usize == entries
+            },
+            Self::Siw(..) if entries == 0 => true,
+            // SAFETY: the entry lies in the ring, and its flags are atomic.
+            Self::Siw(ring, total) => unsafe {
+                let newest = ring.add((total - 1) % (2 * BATCH));
+                AtomicU8::from_ptr(&raw mut (*newest).flags).load(Ordering::Acquire) != 0
+            },
         }
     }
 }
 
-/// The file offset and the address of each ring. rxe gives a later ring a higher offset.
+/// The file offset and the address of each ring. A context's later ring has a higher offset.
 fn mapped_rings() -> Result<BTreeSet<(usize, usize)>> {
     let maps = fs::read_to_string("/proc/self/maps")?;
     let rings = maps.lines().filter(|line| line.contains("/dev/infiniband/uverbs")).map(|line| {

@@ -5,11 +5,10 @@ use std::hint::black_box;
 use std::{array, ptr};
 
 use anyhow::Result;
-use rdma_verbs::{
-    Buffer, BufferPool, Completion, CompletionQueue, Context, ProtectionDomain, QueuePair,
-};
+use rdma_verbs::{Buffer, BufferPool, Completion, CompletionQueue, Context, ProtectionDomain};
 
-use crate::side::{BATCH, DEVICE, MESSAGE_BYTES, Routines, Side, Steps, Tally};
+use crate::queues::Queues;
+use crate::side::{BATCH, MESSAGE_BYTES, Routines, Side, Steps, Tally};
 
 /// Where buffers are while they are not posted.
 pub trait Stock: Sized {
@@ -95,44 +94,43 @@ fn message(pool: &mut BufferPool) -> Buffer {
     buffer
 }
 
-pub struct Safe<S> {
-    qp: QueuePair,
+pub struct Safe<Q, S> {
+    queues: Q,
     cq: CompletionQueue,
     stock: S,
     wanted: usize,
     tally: Tally,
 }
 
-impl<S: Stock> Safe<S> {
-    pub fn open() -> Result<Self> {
-        let context = Context::open(DEVICE)?;
+impl<Q: Queues, S: Stock> Safe<Q, S> {
+    pub fn open(device: &str) -> Result<Self> {
+        let context = Context::open(device)?;
         let pd = context.alloc_pd()?;
         let cq = context.create_cq(2 * BATCH as u32)?;
-        let qp = pd.rc_queue_pair(&cq).depth(BATCH as u32).build()?;
-        qp.connect(&qp.endpoint()?)?;
-        Ok(Self { qp, cq, stock: S::new(&pd)?, wanted: 0, tally: Tally::default() })
+        let queues = Q::new(&pd, &cq)?;
+        Ok(Self { queues, cq, stock: S::new(&pd)?, wanted: 0, tally: Tally::default() })
     }
 }
 
-impl<S: Stock> Steps for Safe<S> {
+impl<Q: Queues, S: Stock> Steps for Safe<Q, S> {
     #[inline(always)]
     fn post_recv(&mut self, id: usize) {
-        self.qp.post_recv(self.stock.sink(id), (BATCH + id) as u64).expect("post_recv");
+        self.queues.post_recv(self.stock.sink(id), (BATCH + id) as u64);
     }
 
     #[inline(always)]
     fn post_send(&mut self, id: usize) {
-        self.qp.post_send(self.stock.source(id), id as u64).expect("post_send");
+        self.queues.post_send(self.stock.source(id), id as u64);
     }
 
     #[inline(always)]
     fn post_batch(&mut self) {
-        let mut batch = self.qp.batch();
         // A program's batches vary in length, so the compiler must not know this one's.
-        for id in 0..black_box(BATCH) {
-            batch.post_send(self.stock.source(id), id as u64).expect("post_send");
-        }
-        batch.submit();
+        self.queues.post_batch(
+            black_box(BATCH),
+            #[inline(always)]
+            |id| self.stock.source(id),
+        );
     }
 
     #[inline(always)]
@@ -149,7 +147,7 @@ impl<S: Stock> Steps for Safe<S> {
     }
 }
 
-impl<S: Stock> Side for Safe<S> {
+impl<Q: Queues, S: Stock> Side for Safe<Q, S> {
     fn routines(&mut self) -> (Routines, *mut c_void) {
         (Self::ROUTINES, ptr::from_mut(self).cast())
     }

@@ -4,7 +4,6 @@
 use std::arch::asm;
 use std::ffi::c_void;
 
-pub const DEVICE: &str = "rxe0";
 /// The depth of both work queues, and the number of buffers in each direction.
 pub const BATCH: usize = 16;
 /// The cycles in a round. As many messages go before them, to give them their completions.
@@ -49,6 +48,11 @@ impl Tally {
         self.ids += id;
         self.bytes += bytes;
     }
+
+    /// Takes off the `header` bytes that each of the receives has reported beside its message.
+    pub fn less_headers(self, header: usize) -> Self {
+        Self { bytes: self.bytes.wrapping_sub(self.completions / 2 * header as u32), ..self }
+    }
 }
 
 /// A queue pair that is connected to itself, with one completion queue and its buffers.
@@ -61,6 +65,7 @@ pub trait Side {
     fn prepare(&mut self, stamp: u8, wanted: usize);
 
     /// The tally, and the number of receive buffers that are full of `stamp`.
+    /// The tally's bytes are those of the messages alone, without route headers.
     fn outcome(&mut self, stamp: u8) -> (Tally, usize);
 }
 

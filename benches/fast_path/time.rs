@@ -1,25 +1,30 @@
-//! Times the cases with criterion, which keeps its estimates under `criterion/CASE/SIDE`.
+//! Times the cases with criterion, which keeps its estimates under `criterion/PATH_CASE/SIDE`.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use criterion::{Criterion, SamplingMode};
 
-use crate::case::{CASES, Call, Case, Contender};
+use crate::case::{Call, Case, Contender, cases_of};
+use crate::path;
 
-pub fn run(contenders: &mut [Contender], folder: &Path) {
+pub fn run(paths: &mut [(&path::Path, Vec<Contender>)], folder: &Path) -> Result<()> {
     let criterion = Criterion::default().output_directory(&folder.join("criterion"));
     let mut criterion = criterion.configure_from_args();
-    for case in &CASES {
-        let mut group = criterion.benchmark_group(case.name);
-        group.sampling_mode(SamplingMode::Flat);
-        for contender in &mut *contenders {
-            group.bench_function(contender.name.clone(), |bencher| {
-                bencher.iter_custom(|rounds| sample(contender, case, rounds));
-            });
+    for (path, contenders) in paths {
+        for case in cases_of(path)? {
+            let mut group = criterion.benchmark_group(format!("{}_{}", path.name, case.name));
+            group.sampling_mode(SamplingMode::Flat);
+            for contender in &mut *contenders {
+                group.bench_function(contender.name.clone(), |bencher| {
+                    bencher.iter_custom(|rounds| sample(contender, case, rounds));
+                });
+            }
+            group.finish();
         }
-        group.finish();
     }
+    Ok(())
 }
 
 /// The time of one operation, summed over `rounds`, less that of the clock and the loop.
@@ -34,8 +39,11 @@ fn sample(contender: &mut Contender, case: &Case, rounds: u64) -> Duration {
         });
         round.expect("a round failed");
     }
+    let surplus = case.surplus.map(|surplus| sample(contender, surplus, rounds));
+    let net = (gross.saturating_sub(overhead) / case.operations)
+        .saturating_sub(surplus.unwrap_or_default());
     // An interruption of the idle call can outweigh the work, and criterion refuses a zero.
-    (gross.saturating_sub(overhead) / case.operations).max(Duration::from_nanos(1))
+    net.max(Duration::from_nanos(1))
 }
 
 #[inline(never)]

@@ -24,12 +24,16 @@ use crate::{apt, cargo, test};
 const LEVELS: [&str; 3] = ["raw", "safe", "safe_pooled"];
 
 /// How many times fewer instructions than libibverbs the raw and the safe level should take.
-const TARGETS: [(&str, [f64; 2]); 4] = [
-    ("post_recv", [4.0, 2.5]),
-    ("post_send", [4.0, 2.5]),
-    ("empty_poll", [3.0, 3.0]),
-    ("cycle", [3.5, 2.0]),
+const TARGETS: [Target; 5] = [
+    ("rxe", "post_recv", [4.0, 2.5]),
+    ("rxe", "post_send", [4.0, 2.5]),
+    ("rxe", "empty_poll", [3.0, 3.0]),
+    ("rxe", "cycle", [3.5, 2.0]),
+    ("siw", "cycle", [2.0, 1.0]),
 ];
+
+/// A path, a case, and the ratios.
+type Target = (&'static str, &'static str, [f64; 2]);
 
 const CRITERION: &str = "--warm-up-time 0.5 --measurement-time 3 --sample-size 30";
 const QUICK_CRITERION: &str = "--warm-up-time 0.05 --measurement-time 0.2 --sample-size 10";
@@ -55,13 +59,14 @@ pub struct Options {
 /// What one case costs each of [`LEVELS`] and each build of the peer.
 #[derive(Deserialize)]
 struct Costs {
+    path: String,
     case: String,
     sides: BTreeMap<String, f64>,
 }
 
 /// Says whether the instruction counts meet their targets.
 pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
-    apt::install(&[test::PACKAGES, &["valgrind"]].concat())?;
+    apt::install(&[test::PACKAGES, &["librdmacm-dev", "valgrind"]].concat())?;
     let (results, work) = (folders.results(), folders.results().join("fast-path"));
     Shell::new()?.remove_path(&work)?;
     build_peers(&folders.workspace_root.join("benches/fast_path/peer.c"), &work.join("peers"))?;
@@ -107,7 +112,8 @@ fn build_peers(source: &Path, folder: &Path) -> Result<()> {
     for (post, extended_post) in [("ibv_post_send", "0"), ("ibv_wr_send", "1")] {
         for (poll, extended_poll) in [("ibv_poll_cq", "0"), ("ibv_start_poll", "1")] {
             let library = folder.join(format!("{post}+{poll}.so"));
-            let gcc = cmd!(sh, "gcc -O2 -Wall -shared -fPIC {source} -o {library} -libverbs");
+            let gcc =
+                cmd!(sh, "gcc -O2 -Wall -shared -fPIC {source} -o {library} -libverbs -lrdmacm");
             let calls = [
                 format!("-DEXTENDED_POST={extended_post}"),
                 format!("-DEXTENDED_POLL={extended_poll}"),
@@ -121,26 +127,27 @@ fn build_peers(source: &Path, folder: &Path) -> Result<()> {
 /// Criterion's medians, in nanoseconds, for the case and the sides of `counts`.
 fn median_times(work: &Path, counts: &Costs) -> Result<Costs> {
     let median = |side: &String| {
-        let file = work.join(format!("criterion/{}/{side}/new/estimates.json", counts.case));
+        let Costs { path, case, .. } = counts;
+        let file = work.join(format!("criterion/{path}_{case}/{side}/new/estimates.json"));
         let median = read_json::<serde_json::Value>(&file)?["median"]["point_estimate"].as_f64();
         Ok((side.clone(), median.with_context(|| format!("{file:?} has no median"))?))
     };
     let sides = counts.sides.keys().map(median).collect::<Result<_>>()?;
-    Ok(Costs { case: counts.case.clone(), sides })
+    Ok(Costs { path: counts.path.clone(), case: counts.case.clone(), sides })
 }
 
 /// Sets each level against the cheapest build of the peer, case by case.
-fn compare(cases: &[Costs], unit: &'static str, targets: &[(&str, [f64; 2])]) -> Result<Report> {
+fn compare(cases: &[Costs], unit: &'static str, targets: &[Target]) -> Result<Report> {
     let mut rows = Vec::new();
-    for (index, level) in LEVELS.into_iter().enumerate() {
-        for Costs { case, sides } in cases {
+    for Costs { path, case, sides } in cases {
+        for (index, level) in LEVELS.into_iter().enumerate() {
             let ours = sides.get(level).with_context(|| format!("{case} lacks {level}"))?;
             let peers = sides.iter().filter(|(side, _)| !LEVELS.contains(&side.as_str()));
             let best = peers.min_by(|a, b| a.1.total_cmp(b.1));
             let (peer_name, peer) = best.with_context(|| format!("{case} lacks a peer"))?;
-            let target = targets.iter().find(|(name, _)| name == case);
-            let row = Row::cost(format!("rxe/{level}/{case}"), *ours, (peer_name, *peer), unit);
-            rows.push(row.with_target(target.and_then(|(_, least)| least.get(index).copied())));
+            let target = targets.iter().find(|target| target.0 == path && target.1 == case);
+            let row = Row::cost(format!("{path}/{level}/{case}"), *ours, (peer_name, *peer), unit);
+            rows.push(row.with_target(target.and_then(|(.., least)| least.get(index).copied())));
         }
     }
     Ok(Report(rows))
@@ -161,7 +168,7 @@ mod tests {
             let sides =
                 [("a", 900.0), ("b", 350.0), ("raw", raw), ("safe", safe), ("safe_pooled", 300.0)];
             let sides = sides.map(|(side, cost)| (side.to_owned(), cost)).into();
-            let cases = [Costs { case: "cycle".into(), sides }];
+            let cases = [Costs { path: "rxe".into(), case: "cycle".into(), sides }];
             compare(&cases, "instructions", &TARGETS).unwrap().meets_targets()
         };
         assert!(meets(100.0, 175.0));

@@ -1,0 +1,48 @@
+//! The ways through a provider that are measured.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use rdma_verbs::{Device, Provider};
+use rdma_verbs_tests::{address_of, mirror};
+
+/// The kinds of queue. `peer.c` mirrors the values.
+pub mod shape {
+    /// An RC queue pair with a receive queue of its own.
+    pub const PLAIN: u8 = 0;
+    /// An RC queue pair with a shared receive queue.
+    pub const SHARED: u8 = 1;
+    /// A UD queue pair.
+    pub const DATAGRAM: u8 = 2;
+}
+
+pub struct Path {
+    pub name: &'static str,
+    pub device: &'static str,
+    pub shape: u8,
+    /// The cases that would cost the same as on another path, and so are left out.
+    pub without: &'static [&'static str],
+}
+
+pub const PATHS: [Path; 5] = {
+    use shape::{DATAGRAM, PLAIN, SHARED};
+    let but_sends = &["post_send", "post_send_batched", "empty_poll"];
+    [
+        Path { name: "rxe", device: "rxe0", shape: PLAIN, without: &[] },
+        Path { name: "rxe_srq", device: "rxe0", shape: SHARED, without: but_sends },
+        Path { name: "rxe_ud", device: "rxe0", shape: DATAGRAM, without: &["empty_poll"] },
+        Path { name: "siw", device: "siw0", shape: PLAIN, without: &[] },
+        Path { name: "siw_srq", device: "siw0", shape: SHARED, without: but_sends },
+    ]
+};
+
+impl Path {
+    pub fn is_siw(&self) -> Result<bool> {
+        Ok(Device::find(self.device)?.provider() == Some(Provider::Siw))
+    }
+
+    /// On siw, a new address at which a queue pair is connected to itself.
+    pub fn mirror(&self) -> Result<Option<SocketAddr>> {
+        self.is_siw()?.then(|| mirror(address_of(&Device::find(self.device)?)?)).transpose()
+    }
+}
