@@ -86,7 +86,8 @@ impl Id {
     /// The lock is not held meanwhile, as a connect on iWARP blocks.
     fn call<C: Command>(&self, verb: &'static str, request: C) -> Result<C::Reply> {
         let file = lock(&self.file).clone();
-        request.call(file.as_fd()).map_err(|errno| failure(verb, errno))
+        crate::siw::without_sigpipe(|| request.call(file.as_fd()))
+            .map_err(|errno| failure(verb, errno))
     }
 
     fn query(&self) -> Result<ucma::QueryRouteResp> {

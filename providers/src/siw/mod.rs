@@ -14,4 +14,4 @@ pub(crate) use control::Siw;
 pub(crate) use poller::Poller;
 pub use recv::RecvQueue;
 pub use send::SendQueue;
-pub use sigpipe::without_sigpipe;
+pub(crate) use sigpipe::without_sigpipe;

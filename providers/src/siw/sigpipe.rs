@@ -15,7 +15,7 @@ thread_local! {
 }
 
 /// Runs a system call in which siw may transmit, and survives the SIGPIPE that it may raise.
-pub fn without_sigpipe<T>(call: impl FnOnce() -> T) -> T {
+pub(crate) fn without_sigpipe<T>(call: impl FnOnce() -> T) -> T {
     take_over();
     expecting(call)
 }
