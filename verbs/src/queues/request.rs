@@ -195,6 +195,9 @@ impl Request<kind::Reliable, ()> {
     ///
     /// If the peer is gone the request fails, and the queue pair with it. iWARP takes as long over
     /// that as TCP does, so give up after a time of your own. The peer must allow reads.
+    ///
+    /// Probe only a peer that is silent. Linux's siw answers an empty read wrongly if it is in the
+    /// middle of sending, and that ends the connection.
     #[inline(always)]
     pub fn probe() -> Self {
         Self::new(kind::Reliable, (), SendOperation::Read { from: RemoteAddress::default() }, 0)
