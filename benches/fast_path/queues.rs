@@ -1,8 +1,9 @@
 //! The safe level's queues of each shape.
 
 use anyhow::Result;
+use rdma_verbs::service::Ud;
 use rdma_verbs::{
-    Buffer, CompletionQueue, Destination, ProtectionDomain, QueuePair, SharedRecvQueue, Ud,
+    Buffer, CompletionQueue, Destination, ProtectionDomain, QueuePair, SharedRecvQueue,
 };
 use rdma_verbs_tests::connect_to_itself;
 

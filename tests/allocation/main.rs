@@ -6,8 +6,8 @@ mod counter;
 use counter::{calls_in, live_bytes};
 use rdma_verbs::raw::{SendFlags, SendOperation, SendRequest};
 use rdma_verbs::{
-    Access, Completion, Device, Features, Inline, Piece, PostError, Region, RemoteKey,
-    RemoteRegion, Request, Segment, Status,
+    Access, Completion, Device, Features, Inline, Piece, PostError, ProtectionDomain, QpState,
+    Region, RemoteKey, RemoteRegion, Request, Segment, Status,
 };
 use rdma_verbs_tests::*;
 use std::hint::black_box;
@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
+/// A device that lacks them gets other requests in their place.
 const EVERY_OPERATION: Features = Features::ATOMICS.union(Features::IMMEDIATE_DATA);
 
 /// Enough to go round every ring several times.
@@ -24,9 +25,9 @@ fn main() -> ExitCode {
     let mut suite = Suite::default();
     cases!(suite:
         counter_counts,
-        raw_traffic.needs(EVERY_OPERATION),
+        raw_traffic,
         raw_refusals_and_failures,
-        safe_traffic.needs(EVERY_OPERATION),
+        safe_traffic,
         safe_lists_and_segments,
         safe_refusals,
         safe_failures,
@@ -70,6 +71,11 @@ fn nowhere() -> Result<RemoteRegion> {
     Ok(RemoteRegion::new(4096, 4096, RemoteKey(0x55))?)
 }
 
+/// How a read from [`nowhere`] ends. siw's peer only ends the connection.
+fn denied(pd: &ProtectionDomain) -> Status {
+    if has(pd, Features::ORDERED_COMPLETIONS) { Status::REMOTE_ACCESS } else { Status::FLUSHED }
+}
+
 fn counter_counts(device: &Device) -> Result<()> {
     let before = live_bytes();
     let (calls, block) = calls_in(|| black_box(vec![0u8; 100]));
@@ -87,12 +93,15 @@ fn raw_traffic(device: &Device) -> Result<()> {
     let (sink, remote) = (Guarded::blank(b.pd(), 16)?, Guarded::blank(b.pd(), 16)?);
     let list = a.lend(&[source.slice(..5)?, source.slice(5..)?]);
     let (word, into, at) = (a.lend(scratch.all()), b.lend(sink.all()), remote.target().start());
-    let requests = [
+    let mut requests = [
         SendRequest::send(0, &list).with_flags(SendFlags::INLINE),
         SendRequest::new(0, SendOperation::Write { to: at, imm: Some(1) }, &list),
         SendRequest::read(0, &word, at),
         SendRequest::new(0, SendOperation::FetchAdd { word: at, add: 0 }, &word),
     ];
+    if !has(a.pd(), EVERY_OPERATION) {
+        (requests[1], requests[3]) = (SendRequest::write(0, &list, at), SendRequest::send(0, &[]));
+    }
     without_allocating(|| {
         for _ in 0..ROUNDS {
             // SAFETY: the pieces were lent.
@@ -114,19 +123,20 @@ fn raw_traffic(device: &Device) -> Result<()> {
 
 fn raw_refusals_and_failures(device: &Device) -> Result<()> {
     let (mut a, _b) = Raw::pair_with(device, &Setup::default().depth(2))?;
+    let denied = denied(a.pd());
     let source = Guarded::blank(a.pd(), 8)?;
     let pieces = a.lend(source.all()).repeat(100);
-    let bad_write = SendRequest::write(0, &pieces[..1], nowhere()?.start());
+    let bad_read = SendRequest::read(0, &pieces[..1], nowhere()?.start());
     without_allocating(|| {
         // SAFETY: the pieces were lent.
         unsafe {
             assert!(a.qp.post_send(SendRequest::send(0, &pieces)).is_err());
             assert!(a.qp.post_recv(0, &pieces).is_err());
             assert!(a.qp.recv.post_batch([(0, &[][..]); 100]).is_err());
-            a.qp.post_send(bad_write)?;
+            a.qp.post_send(bad_read)?;
         }
         let statuses = [(); 3].map(|()| next_status(&mut a));
-        assert!(statuses.contains(&Status::REMOTE_ACCESS) && statuses.contains(&Status::FLUSHED));
+        assert!(statuses.contains(&denied) && statuses.contains(&Status::FLUSHED));
         Ok(())
     })
 }
@@ -136,7 +146,7 @@ fn safe_traffic(device: &Device) -> Result<()> {
     let (mut near, mut far) = (a.pd().buffer_pool(4, 64)?, b.pd().buffer_pool(3, 64)?);
     let frozen = a.pd().frozen(b"a frozen message", Access::empty())?;
     let (region, remote) = (Guarded::blank(a.pd(), 16)?, Guarded::blank(b.pd(), 16)?);
-    let at = remote.target();
+    let (at, has_all) = (remote.target(), has(a.pd(), EVERY_OPERATION));
     without_allocating(|| {
         for round in 0..ROUNDS {
             b.qp.post_recv(far.take()?, 0)?;
@@ -146,10 +156,16 @@ fn safe_traffic(device: &Device) -> Result<()> {
             a.qp.post_send(message, 0)?;
             a.qp.post_send(Inline(b"inline"), 0)?;
             let mut batch = a.qp.batch();
-            batch.post(Request::write(frozen.slice(..)?, at).with_imm(1), 0)?;
+            let write = Request::write(frozen.slice(..)?, at);
+            batch.post(if has_all { write.with_imm(1) } else { write }, 0)?;
             batch.post_read(Region::clone(&region), at, 0)?;
-            batch.post(Request::fetch_add(near.take()?, at, 0), 0)?;
-            batch.post(Request::compare_swap(near.take()?, at, 0, 0), 0)?;
+            if has_all {
+                batch.post(Request::fetch_add(near.take()?, at, 0), 0)?;
+                batch.post(Request::compare_swap(near.take()?, at, 0, 0), 0)?;
+            } else {
+                batch.post_read(near.take()?, at, 0)?;
+                batch.post_send((), 0)?;
+            }
             batch.submit();
             for _ in 0..6 {
                 let completion = next(&mut a);
@@ -157,7 +173,7 @@ fn safe_traffic(device: &Device) -> Result<()> {
             }
             assert_eq!(next(&mut b).bytes(), round.to_ne_bytes());
             assert_eq!(next(&mut b).bytes(), b"inline");
-            assert_eq!(next(&mut b).imm(), Some(1));
+            assert_eq!(next(&mut b).imm(), has_all.then_some(1));
         }
         Ok(())
     })?;
@@ -238,11 +254,18 @@ fn safe_failures(device: &Device) -> Result<()> {
     let (mut a, _b) = Safe::pair(device)?;
     let (mut pool, region) = (a.pd().buffer_pool(4, 8)?, a.pd().region(8, Access::empty())?);
     let plan = [Segment { local_offset: 0, remote_offset: 0, length: 8 }; 3];
+    let denied = denied(a.pd());
     without_allocating(|| {
         a.qp.recv.replenish(&mut pool, 0)?;
-        a.qp.send.post_write_segments(region.clone(), nowhere()?, &plan, 0)?;
+        Ok(a.qp.send.post_read_segments(region.clone(), nowhere()?, &plan, 0)?)
+    })?;
+    if has(a.pd(), Features::ERROR_IS_FINAL) {
+        // Whichever thread first learns of the failure notes the stranded work, and that allocates.
+        await_while(|| Ok(a.qp.state()? != QpState::ERR))?;
+    }
+    without_allocating(|| {
         let statuses = [(); 5].map(|()| next(&mut a).result().unwrap_err().status());
-        assert!(statuses.contains(&Status::REMOTE_ACCESS) && statuses.contains(&Status::FLUSHED));
+        assert!(statuses.contains(&denied) && statuses.contains(&Status::FLUSHED));
         Ok(())
     })
 }
@@ -262,6 +285,8 @@ fn safe_waits(device: &Device) -> Result<()> {
 }
 
 fn connections_leave_the_heap_as_it_was<E: End>(device: &Device) -> Result<()> {
+    let is_managed = !has(&device.open()?.alloc_pd()?, Features::ENDPOINT_CONNECT);
+    let baseline = is_managed.then(|| Resources::baseline(device)).transpose()?;
     let connection = || -> Result<usize> {
         let (mut a, mut b) = E::pair_with(device, &Setup::patient())?;
         exchange(&mut a, &mut b)?;
@@ -269,11 +294,18 @@ fn connections_leave_the_heap_as_it_was<E: End>(device: &Device) -> Result<()> {
         a.recv(1, &[memory.slice(..4)?, memory.slice(4..)?])?;
         a.post(2, Op::Send, memory.all())?;
         drop((a, b, memory));
+        baseline.iter().try_for_each(|baseline| baseline.assert_restored("a connection"))?;
         Ok(live_bytes())
     };
     let after_the_first = connection()?;
     for _ in 0..3 {
-        assert_eq!(connection()?, after_the_first);
+        let after_this = connection()?;
+        if is_managed {
+            // The connection manager's thread frees its share a moment later.
+            await_while(|| Ok(live_bytes() > after_the_first))?;
+        } else {
+            assert_eq!(after_this, after_the_first);
+        }
     }
     Ok(())
 }

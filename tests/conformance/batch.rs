@@ -25,13 +25,12 @@ fn words(end: &mut Raw, memory: &Guarded, count: usize) -> Result<Vec<Sge>> {
 }
 
 fn eight_raw_sends_into_room_for_five(device: &Device) -> Result<()> {
-    let (mut a, mut b) = Raw::pair_with(device, &Setup::patient().depth(8))?;
+    let (mut a, mut b, hold) = Hold::pair::<Raw>(device, &Setup::patient().depth(8))?;
     let depth = a.qp.limits().send_depth;
-    let waiting = u64::from(depth) - 5;
+    let waiting = u64::from(depth + 1 - hold.room_of_send::<Raw>()) - 5;
     let bytes = pattern(1, 64);
     let (source, target) = (Guarded::holding(a.pd(), &bytes)?, Guarded::blank(b.pd(), 64)?);
-    // A send with no receive holds up all that follows it.
-    a.post(0, Op::Send, &[])?;
+    hold.send(&mut a, 0)?;
     for id in 1..waiting {
         a.post(id, Op::Write(target.target()), &[])?;
     }
@@ -44,7 +43,8 @@ fn eight_raw_sends_into_room_for_five(device: &Device) -> Result<()> {
     let outcome = unsafe { a.qp.send.post_batch(requests) };
     assert_eq!(outcome, Err(BatchError { accepted: 5, error: PostError::QueueFull { depth } }));
 
-    b.recv(0, &[])?;
+    hold.recv(&mut b, 0)?;
+    hold.release();
     for id in 0..waiting + 5 {
         a.succeeds(id);
     }
@@ -114,7 +114,8 @@ fn each_request_has_its_completion(device: &Device) -> Result<()> {
     batch.submit();
 
     let expected: [&[u8]; 3] = [b"written", b"written", b""];
-    for ((tag, bytes), completion) in (0..).zip(expected).zip(take_completions(&mut a.cq, 3)) {
+    let completions = take_in_posting_order(&mut a.cq, 3);
+    for ((tag, bytes), completion) in (0..).zip(expected).zip(completions) {
         completion.result()?;
         assert_eq!((completion.tag(), completion.bytes()), (tag, bytes));
     }

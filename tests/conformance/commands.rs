@@ -8,12 +8,12 @@ use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompConditio
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
-        forced_ioctl_never_falls_back.only(Provider::Rxe),
+        forced_ioctl_never_falls_back.except(Provider::Shm),
         forced_write_makes_no_ioctl.only(Provider::Rxe),
-        both_ways_give_the_same_answers.only(Provider::Rxe),
-        refused_ioctl_falls_back_to_write.only(Provider::Rxe),
+        both_ways_give_the_same_answers.except(Provider::Shm),
+        refused_ioctl_falls_back_to_write.except(Provider::Shm),
         refused_netlink_falls_back_to_sysfs.only(Provider::Rxe),
-        failed_doorbell_flushes_its_request.only(Provider::Rxe),
+        failed_doorbell_flushes_its_request.except(Provider::Shm),
         ioctl_survives_a_change_of_user.only(Provider::Rxe).in_guest(),
         write_explains_a_change_of_user.only(Provider::Rxe).in_guest(),
     );
@@ -23,6 +23,12 @@ pub fn add(suite: &mut Suite) {
 fn refuse_where(call: i64, index: u8, value: u64, errno: i32) -> Result<()> {
     let matches = SeccompCondition::new(index, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value)?;
     filter(call, vec![SeccompRule::new(vec![matches])?], SeccompAction::Errno(errno as u32))
+}
+
+/// From now on, this thread's doorbells fail with `EIO`.
+pub fn refuse_doorbells() -> Result<()> {
+    const DOORBELL_BYTES: u64 = 32;
+    refuse_where(libc::SYS_write, 2, DOORBELL_BYTES, libc::EIO)
 }
 
 fn refuse_ioctl(errno: i32) -> Result<()> {
@@ -115,9 +121,8 @@ fn write_explains_a_change_of_user(device: &Device) -> Result<()> {
 }
 
 fn failed_doorbell_flushes_its_request(device: &Device) -> Result<()> {
-    const DOORBELL_BYTES: u64 = 32;
     let (mut safe, mut raw) = (Safe::pair(device)?, Raw::pair(device)?);
-    refuse_where(libc::SYS_write, 2, DOORBELL_BYTES, libc::EIO)?;
+    refuse_doorbells()?;
 
     assert_eq!(raw.0.post(1, Op::Send, &[]), Err(PostError::Doorbell { errno: libc::EIO }));
     assert_eq!(raw.0.fails(1), Status::FLUSHED);

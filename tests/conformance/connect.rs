@@ -3,7 +3,7 @@
 use crate::state::{Values, in_reset};
 use anyhow::ensure;
 use rdma_verbs::{
-    AddressVector, Device, Endpoint, ErrorKind, Gid, GidType, GlobalRoute, Mtu, Provider,
+    AddressVector, Device, Endpoint, ErrorKind, Features, Gid, GidType, GlobalRoute, Mtu, Provider,
     QpAttributes, QpState,
 };
 use rdma_verbs_tests::*;
@@ -14,7 +14,7 @@ pub fn add(suite: &mut Suite) {
     cases_at_both_levels!(suite: smaller_mtu_and_read_depth_win, only_once);
     cases!(suite:
         endpoint_travels_as_bytes,
-        options_reach_the_device,
+        options_reach_the_device.needs(Features::ENDPOINT_CONNECT),
         every_gid_carries_data.only(Provider::Rxe),
         bad_routes_are_named.only(Provider::Rxe).in_guest(),
         peer_with_no_common_gid.only(Provider::Rxe),
@@ -44,12 +44,19 @@ fn smaller_mtu_and_read_depth_win<E: End>(device: &Device) -> Result<()> {
         ),
     ] {
         connect(a.handle(), b.handle())?;
-        for agreed in [a.handle().query()?, b.handle().query()?] {
-            assert_eq!(agreed.path_mtu, Some(mtu));
-            assert_eq!(
-                (agreed.initiator_depth, agreed.responder_depth),
-                (Some(depth), Some(depth))
-            );
+        let (of_a, of_b) = (a.handle().query()?, b.handle().query()?);
+        if has(a.pd(), Features::ENDPOINT_CONNECT) {
+            for agreed in [of_a, of_b] {
+                assert_eq!(agreed.path_mtu, Some(mtu));
+                assert_eq!(
+                    (agreed.initiator_depth, agreed.responder_depth),
+                    (Some(depth), Some(depth))
+                );
+            }
+        } else {
+            // TCP cuts the packets, and siw's server serves as many reads as its client asks for.
+            assert_eq!((of_b.initiator_depth, of_a.responder_depth), (Some(depth), Some(depth)));
+            assert_eq!(of_a.initiator_depth, of_b.responder_depth);
         }
         exchange(&mut a, &mut b)?;
         exchange(&mut b, &mut a)?;
@@ -59,17 +66,22 @@ fn smaller_mtu_and_read_depth_win<E: End>(device: &Device) -> Result<()> {
 
 fn only_once<E: End>(device: &Device) -> Result<()> {
     let (mut a, mut b) = E::pair(device)?;
-    assert_error(
-        a.handle().connect(&b.handle().endpoint()?),
-        ErrorKind::InvalidState,
-        &["RTS", "reset it first"],
-    );
+    let again = connect(a.handle(), b.handle()).unwrap_err().downcast::<rdma_verbs::Error>()?;
+    assert_error(Err::<(), _>(again), ErrorKind::InvalidState, &["RTS", "reset it"]);
     exchange(&mut a, &mut b)
 }
 
 fn endpoint_travels_as_bytes(device: &Device) -> Result<()> {
     let (mut a, mut b) =
         (Safe::open(device, &Setup::default())?, Safe::open(device, &Setup::default())?);
+    if !has(a.pd(), Features::ENDPOINT_CONNECT) {
+        let peer = Endpoint::new(1, 1, []);
+        for refused in [a.qp.endpoint().map(drop), a.qp.connect(&peer)] {
+            assert_error(refused, ErrorKind::Unsupported, &["connection manager"]);
+        }
+        connect(&a.qp, &b.qp)?;
+        return exchange(&mut a, &mut b);
+    }
     let (of_a, of_b) = (a.qp.endpoint()?.to_bytes(), b.qp.endpoint()?.to_bytes());
     assert_eq!(Endpoint::from_bytes(&of_a)?, a.qp.endpoint()?);
     a.qp.connect(&Endpoint::from_bytes(&of_b)?)?;

@@ -20,7 +20,7 @@ pub fn add(suite: &mut Suite) {
         gid_queries_agree,
         default_partition_is_first,
         two_contexts_connect,
-        agrees_with_sysfs.only(Provider::Rxe),
+        agrees_with_sysfs.except(Provider::Shm),
         has_every_feature,
         gids_are_the_interface_addresses.only(Provider::Rxe).in_guest(),
     );
@@ -111,7 +111,12 @@ fn gid_queries_agree(device: &Device) -> Result<()> {
 }
 
 fn default_partition_is_first(device: &Device) -> Result<()> {
-    assert_eq!(device.open()?.query_pkey(1, 0)?, 0xffff);
+    let first = device.open()?.query_pkey(1, 0);
+    if device.transport() == Transport::IWARP {
+        assert_error(first, ErrorKind::Unsupported, &["no partition"]);
+    } else {
+        assert_eq!(first?, 0xffff);
+    }
     Ok(())
 }
 
@@ -141,6 +146,14 @@ fn agrees_with_sysfs(device: &Device) -> Result<()> {
 /// Cases are skipped where a feature is missing, so a feature must not go missing unnoticed.
 fn has_every_feature(device: &Device) -> Result<()> {
     let context = device.open()?;
+    if device.provider() == Some(Provider::Siw) {
+        let all = Features::SHARED_RECV_QUEUES
+            | Features::SEND_WITH_INVALIDATE
+            | Features::ERROR_IS_FINAL;
+        assert_eq!((context.capabilities().features, device.transport()), (all, Transport::IWARP));
+        assert_eq!(context.query_port(1)?.link_layer, LinkLayer::ETHERNET);
+        return Ok(());
+    }
     let wanted = Features::IMMEDIATE_DATA
         | Features::ATOMICS
         | Features::ENDPOINT_CONNECT

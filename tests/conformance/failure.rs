@@ -3,8 +3,8 @@
 use crate::pool::assert_all_back;
 use rdma_verbs::raw::SendFlags;
 use rdma_verbs::{
-    Access, AckTimeout, Device, Features, Opcode, PostError, QpState, RemoteKey, RemoteRegion,
-    Status,
+    Access, AckTimeout, Device, Features, Opcode, PostError, Provider, QpState, RemoteKey,
+    RemoteRegion, Status,
 };
 use rdma_verbs_tests::*;
 use std::time::{Duration, Instant};
@@ -18,56 +18,67 @@ pub fn add(suite: &mut Suite) {
         atomic_lacks_the_right.needs(Features::ATOMICS),
         queue_pair_lacks_the_right,
         receive_too_short,
-        defaults_wait_for_a_late_receive,
+        defaults_wait_for_a_late_receive.needs(Features::RNR_RETRY),
         no_receive_and_no_retries,
         dead_peer,
         abort_flushes_both_queues,
     );
     cases!(suite:
-        flushes_point_to_the_first_failure,
+        flushes_point_to_the_first_failure.needs(Features::ORDERED_COMPLETIONS),
         unsignalled_failure_is_reported,
-        defaults_give_up_on_a_missing_receive,
+        defaults_give_up_on_a_missing_receive.needs(Features::RNR_RETRY),
         one_failed_connection_spares_the_others,
     );
 }
 
-fn with_bad_key(remote: RemoteRegion) -> Result<RemoteRegion> {
+/// How a request ends that the peer's keys do not allow.
+pub const DENIED: &[Status] = &[Status::REMOTE_ACCESS];
+
+pub fn with_bad_key(remote: RemoteRegion) -> Result<RemoteRegion> {
     let start = remote.start();
     Ok(RemoteRegion::new(start.address, remote.len(), RemoteKey(start.key.0 ^ 0x55))?)
 }
 
 fn bad_key_fails_and_the_rest_is_flushed<E: End>(device: &Device) -> Result<()> {
-    let (mut a, mut b) = E::pair_with(device, &Setup::patient())?;
+    let (mut a, mut b, hold) = Hold::pair::<E>(device, &Setup::patient())?;
     let target = Guarded::blank(b.pd(), 16)?;
     // This send holds the others back until all are posted.
-    a.post(0, Op::Send, &[])?;
+    hold.send(&mut a, 0)?;
     a.post_inline(1, Op::Write(target.target()), b"good")?;
     a.post_inline(2, Op::Write(with_bad_key(target.target())?), b"bad key")?;
     a.post_inline(3, Op::Write(target.target()), b"too late")?;
-    b.recv(0, &[])?;
+    a.recv(4, &[])?;
+    hold.recv(&mut b, 0)?;
+    hold.release();
     a.succeeds(0);
     a.succeeds(1);
-    assert_eq!((a.fails(2), a.fails(3)), (Status::REMOTE_ACCESS, Status::FLUSHED));
+    let mut rest: Vec<_> = (0..3).map_while(|_| a.wait(PATIENCE)).collect();
+    rest.sort_by_key(|(id, _)| *id == 4);
+    assert_eq!(rest.pop(), Some((4, Err(Status::FLUSHED))));
+    // Elsewhere a write has succeeded once it has left.
+    if has(a.pd(), Features::ORDERED_COMPLETIONS) {
+        assert_eq!(rest, [(2, Err(Status::REMOTE_ACCESS)), (3, Err(Status::FLUSHED))]);
+    }
     assert_enters_error_state(a.handle());
     target.assert_holds(b"good");
     Ok(())
 }
 
 /// Runs `op` on a new connection, against 8 bytes with these rights. Nothing may move.
-fn status_of<E: End>(
+fn assert_refused<E: End>(
     device: &Device,
     setup: &Setup,
     access: Access,
+    statuses: &[Status],
     op: impl Fn(RemoteRegion) -> Op,
-) -> Result<Status> {
+) -> Result<()> {
     let (mut a, b) = E::pair_with(device, setup)?;
     let (local, remote) =
         (Guarded::holding(a.pd(), b"original")?, Guarded::granting(b.pd(), 8, access)?);
-    a.post(1, op(remote.target()), local.all())?;
-    let status = a.fails(1);
+    a.is_refused(1, statuses, |a| a.post(1, op(remote.target()), local.all()))?;
     local.assert_holds(b"original");
     remote.assert_untouched();
-    Ok(status)
+    Ok(())
 }
 
 fn range_past_the_registration<E: End>(device: &Device) -> Result<()> {
@@ -78,8 +89,7 @@ fn range_past_the_registration<E: End>(device: &Device) -> Result<()> {
                 let address = remote.start().address.wrapping_add_signed(shift);
                 op(RemoteRegion::new(address, 8, remote.start().key).unwrap())
             };
-            let status = status_of::<E>(device, &Setup::default(), Access::REMOTE_ALL, shifted)?;
-            assert_eq!(status, Status::REMOTE_ACCESS);
+            assert_refused::<E>(device, &Setup::default(), Access::REMOTE_ALL, DENIED, shifted)?;
         }
     }
     Ok(())
@@ -88,16 +98,13 @@ fn range_past_the_registration<E: End>(device: &Device) -> Result<()> {
 fn key_of_another_domain<E: End>(device: &Device) -> Result<()> {
     let (mut a, b) = E::pair(device)?;
     let target = Guarded::blank(&b.pd().context().alloc_pd()?, 8)?;
-    a.post_inline(1, Op::Write(target.target()), b"stranger")?;
-    assert_eq!(a.fails(1), Status::REMOTE_ACCESS);
+    a.is_refused(1, DENIED, |a| a.post_inline(1, Op::Write(target.target()), b"stranger"))?;
     target.assert_untouched();
     Ok(())
 }
 
 fn assert_needs<E: End>(device: &Device, right: Access, op: fn(RemoteRegion) -> Op) -> Result<()> {
-    let status = status_of::<E>(device, &Setup::default(), Access::REMOTE_ALL - right, op)?;
-    assert_eq!(status, Status::REMOTE_ACCESS);
-    Ok(())
+    assert_refused::<E>(device, &Setup::default(), Access::REMOTE_ALL - right, DENIED, op)
 }
 
 fn memory_lacks_the_right<E: End>(device: &Device) -> Result<()> {
@@ -114,11 +121,15 @@ fn queue_pair_lacks_the_right<E: End>(device: &Device) -> Result<()> {
         [(Access::REMOTE_WRITE, Op::Write as fn(_) -> _), (Access::REMOTE_READ, Op::Read)]
     {
         let setup = Setup::default().options(|options| options.access -= right);
-        let status = status_of::<E>(device, &setup, Access::REMOTE_ALL, op)?;
-        assert!(
-            matches!(status, Status::REMOTE_INVALID_REQUEST | Status::REMOTE_ACCESS),
-            "{status:?}"
-        );
+        if device.provider() == Some(Provider::Siw) {
+            // siw goes by the registration alone, and a query says so.
+            let (mut a, mut b) = E::pair_with(device, &setup)?;
+            assert!(b.handle().query()?.access.is_some_and(|access| access.contains(right)));
+            exchange(&mut a, &mut b)?;
+        } else {
+            let statuses = [Status::REMOTE_INVALID_REQUEST, Status::REMOTE_ACCESS];
+            assert_refused::<E>(device, &setup, Access::REMOTE_ALL, &statuses, op)?;
+        }
     }
     Ok(())
 }
@@ -128,9 +139,11 @@ fn receive_too_short<E: End>(device: &Device) -> Result<()> {
         let (mut a, mut b) = E::pair(device)?;
         let sink = Guarded::blank(b.pd(), room)?;
         b.recv(1, sink.all())?;
-        a.post(2, Op::Send, Guarded::holding(a.pd(), &pattern(1, room + 1))?.all())?;
+        let source = Guarded::holding(a.pd(), &pattern(1, room + 1))?;
         // Kernels differ in both statuses, but the sender's text must point to the receive.
-        assert_mentions(a.fails(2), &["its receive"]);
+        let statuses = [Status::REMOTE_INVALID_REQUEST, Status::REMOTE_OPERATION];
+        statuses.iter().for_each(|status| assert_mentions(status, &["its receive"]));
+        a.is_refused(2, &statuses, |a| a.post(2, Op::Send, source.all()))?;
         assert_ne!(b.fails(1), Status::FLUSHED);
         sink.assert_guards_intact();
     }
@@ -153,9 +166,8 @@ fn defaults_wait_for_a_late_receive<E: End>(device: &Device) -> Result<()> {
 fn no_receive_and_no_retries<E: End>(device: &Device) -> Result<()> {
     let (mut a, _b) =
         E::pair_with(device, &Setup::default().options(|options| options.rnr_retries = 0))?;
-    a.post(1, Op::Send, &[])?;
-    let status = a.fails(1);
-    assert_eq!(status, Status::RNR_RETRY_EXCEEDED);
+    let status = Status::RNR_RETRY_EXCEEDED;
+    a.is_refused(1, &[status], |a| a.post(1, Op::Send, &[]))?;
     assert_mentions(status, &["no receive posted", "rnr_retries"]);
     Ok(())
 }
@@ -165,17 +177,24 @@ fn dead_peer<E: End>(device: &Device) -> Result<()> {
         options.ack_timeout = AckTimeout::at_least(Duration::from_millis(8));
     });
     let (mut a, b) = E::pair_with(device, &setup)?;
-    drop(b);
-    a.post_inline(1, Op::Send, b"anyone?")?;
-    assert_eq!(a.fails(1), Status::RETRY_EXCEEDED);
+    if has(a.pd(), Features::ENDPOINT_CONNECT) {
+        drop(b);
+        a.post_inline(1, Op::Send, b"anyone?")?;
+        assert_eq!(a.fails(1), Status::RETRY_EXCEEDED);
+    } else {
+        // The end of a managed connection is noticed without asking.
+        a.recv(1, &[])?;
+        drop(b);
+        assert_eq!(a.fails(1), Status::FLUSHED);
+    }
     assert_enters_error_state(a.handle());
     Ok(())
 }
 
 fn abort_flushes_both_queues<E: End>(device: &Device) -> Result<()> {
-    let (mut a, _b) = E::pair_with(device, &Setup::patient())?;
+    let (mut a, _b, hold) = Hold::pair::<E>(device, &Setup::patient())?;
     for id in 0..5 {
-        a.post(id, Op::Send, &[])?;
+        hold.send(&mut a, id)?;
         a.recv(5 + id, &[])?;
     }
     a.handle().abort()?;
@@ -226,8 +245,10 @@ fn flushes_point_to_the_first_failure(device: &Device) -> Result<()> {
 fn unsignalled_failure_is_reported(device: &Device) -> Result<()> {
     let (mut a, b) = Raw::pair(device)?;
     let (source, target) = (Guarded::holding(a.pd(), b"bytes")?, Guarded::blank(b.pd(), 8)?);
-    a.post_exactly(1, Op::Write(with_bad_key(target.target())?), source.all(), SendFlags::empty())?;
-    assert_eq!(a.fails(1), Status::REMOTE_ACCESS);
+    let denied = with_bad_key(target.target())?;
+    // Where completions are not ordered, an unsignalled write is forgotten once it has left.
+    let op = if has(a.pd(), Features::ORDERED_COMPLETIONS) { Op::Write } else { Op::Read };
+    a.is_refused(1, DENIED, |a| a.post_exactly(1, op(denied), source.all(), SendFlags::empty()))?;
     target.assert_untouched();
     Ok(())
 }
@@ -248,7 +269,7 @@ fn one_failed_connection_spares_the_others(device: &Device) -> Result<()> {
     let (mut doomed, mut healthy) = (builder.build()?, Safe { qp: builder.build()?, cq });
     let mut peer = Safe::open(device, &Setup::default())?;
     connect(&healthy.qp, &peer.qp)?;
-    doomed.connect(&doomed.endpoint()?)?;
+    connect_to_itself(&doomed)?;
     doomed.post_read(pd.buffer(8)?, with_bad_key(Guarded::blank(&pd, 8)?.target())?, 1)?;
     let failed = next_completion(&mut healthy.cq);
     assert_eq!((failed.queue_pair(), failed.result().is_err()), (doomed.id(), true));

@@ -10,7 +10,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn child_is_refused_and_the_parent_goes_on<E: End>(device: &Device) -> Result<()> {
-    let (mut a, b) = E::pair_with(device, &Setup::patient())?;
+    let (mut a, b, hold) = Hold::pair::<E>(device, &Setup::patient())?;
     let bytes = pattern(1, 9000);
     let (source, sink) = (Guarded::holding(a.pd(), &bytes)?, Guarded::blank(b.pd(), 9000)?);
     let target = Guarded::blank(b.pd(), 8)?;
@@ -41,6 +41,7 @@ fn child_is_refused_and_the_parent_goes_on<E: End>(device: &Device) -> Result<()
     })?;
 
     b.recv(5, sink.all())?;
+    hold.release();
     a.succeeds(1);
     b.succeeds(5);
     sink.assert_holds(&bytes);

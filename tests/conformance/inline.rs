@@ -36,18 +36,25 @@ fn up_to_the_limit_and_no_further<E: End>(device: &Device) -> Result<()> {
 }
 
 fn is_copied_during_the_post<E: End>(device: &Device) -> Result<()> {
-    let (mut a, mut b) = E::pair_with(device, &Setup::patient())?;
+    let (mut a, mut b, hold) = Hold::pair::<E>(device, &Setup::patient())?;
     let mut scratch = [0; 32];
-    // No receive is posted yet, so each is sent again after the scratch has changed.
+    // Each is held up, and so is sent after the scratch has changed.
+    hold.send(&mut a, 9)?;
     for id in 0..4 {
         scratch.copy_from_slice(&pattern(id, 32));
         a.post_inline(id, Op::Send, &scratch)?;
     }
     std::hint::black_box(&mut scratch).fill(0);
     a.stays_quiet();
+    hold.recv(&mut b, 9)?;
+    let mut sinks = Vec::new();
     for id in 0..4 {
-        let sink = Guarded::blank(b.pd(), 32)?;
-        b.recv(id, sink.all())?;
+        b.recv(id, sinks.push_mut(Guarded::blank(b.pd(), 32)?).all())?;
+    }
+    hold.release();
+    a.succeeds(9);
+    b.succeeds(9);
+    for (id, sink) in (0..).zip(sinks) {
         b.succeeds(id);
         a.succeeds(id);
         sink.assert_holds(&pattern(id, 32));

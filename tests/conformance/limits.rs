@@ -3,8 +3,8 @@
 use crate::state::{Values, in_reset};
 use rdma_verbs::raw::{self, CompletionChannel, CqOptions};
 use rdma_verbs::{
-    Access, CompletionQueue, ConnectOptions, Device, ErrorKind, Mtu, QpAttributes, QpState,
-    QueueLimits,
+    Access, CompletionQueue, ConnectOptions, Device, ErrorKind, Features, Mtu, QpAttributes,
+    QpState, QueueLimits,
 };
 use rdma_verbs_tests::*;
 use std::fmt::Debug;
@@ -16,7 +16,7 @@ pub fn add(suite: &mut Suite) {
         completion_queue_room,
         ports_and_partitions,
         memory_sizes,
-        attribute_values,
+        attribute_values.needs(Features::ENDPOINT_CONNECT),
         objects_of_another_context,
     );
 }
@@ -57,7 +57,9 @@ fn connect_options<E: End>(device: &Device) -> Result<()> {
     let make = |change: &dyn Fn(&mut ConnectOptions)| {
         E::new(context.alloc_pd()?, &Setup::default().options(change)).map(drop)
     };
-    let (ports, last_pkey) = (attributes.phys_port_cnt, context.query_port(1)?.pkey_tbl_len - 1);
+    // A port with no partitions takes the default of 0.
+    let last_pkey = context.query_port(1)?.pkey_tbl_len.saturating_sub(1);
+    let ports = attributes.phys_port_cnt;
     assert_over(make(&|options| options.retries = 8), "retries", 7u8);
     assert_over(make(&|options| options.rnr_retries = 8), "rnr_retries", 7u8);
     assert_over(make(&|options| options.service_level = 16), "service_level", 15u8);
@@ -102,7 +104,9 @@ fn ports_and_partitions(device: &Device) -> Result<()> {
     assert_over(context.query_port(ports + 1), "port", ports);
     assert_over(context.query_gids(ports + 1), "port", ports);
     assert_over(context.query_pkey(ports + 1, 0), "port", ports);
-    assert_over(context.query_pkey(1, slots), "pkey_index", slots - 1);
+    if let Some(last) = slots.checked_sub(1) {
+        assert_over(context.query_pkey(1, slots), "pkey_index", last);
+    }
     Ok(())
 }
 

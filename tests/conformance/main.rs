@@ -16,6 +16,7 @@ mod failure;
 mod fork;
 mod futures;
 mod inline;
+mod iwarp;
 mod lifecycle;
 mod limits;
 mod memory;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
         futures::add,
         inline::add,
         lifecycle::add,
+        iwarp::add,
         limits::add,
         memory::add,
         multicast::add,

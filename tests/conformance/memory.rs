@@ -1,7 +1,8 @@
 //! Frozen memory, regions, and the descriptors that peers use.
 
+use crate::failure::DENIED;
 use rdma_verbs::memmap2::MmapMut;
-use rdma_verbs::{Access, Device, ErrorKind, Frozen, Memory, RemoteRegion, Status};
+use rdma_verbs::{Access, Device, ErrorKind, Features, Frozen, Memory, RemoteRegion};
 use rdma_verbs_tests::*;
 
 pub fn add(suite: &mut Suite) {
@@ -51,8 +52,8 @@ fn frozen_grants_only_reads(device: &Device) -> Result<()> {
     let public = private.register_with(b.pd(), Access::REMOTE_READ)?;
     a.qp.post_read(a.pd().buffer(8)?, public.slice(3..)?.remote()?, 1)?;
     assert_eq!(next_completion(&mut a.cq).bytes(), b"stant");
-    a.post_inline(2, Op::Write(public.remote()?), b"variable")?;
-    assert_eq!(a.fails(2), Status::REMOTE_ACCESS);
+    let write = Op::Write(public.remote()?);
+    a.is_refused(2, DENIED, |a| a.post_inline(2, write, b"variable"))?;
     assert_eq!(&private[..], b"constant");
     Ok(())
 }
@@ -163,9 +164,18 @@ fn into_memory_shuts_peers_out(device: &Device) -> Result<()> {
     let write = Op::Write(region.remote()?);
     a.post_inline(1, write, b"before")?;
     a.succeeds(1);
-    let memory = region.into_memory()?;
-    a.post_inline(2, write, b"after")?;
-    assert_eq!(a.fails(2), Status::REMOTE_ACCESS);
+    await_delivery(&mut a, b.pd())?;
+    let memory = if has(b.pd(), Features::DEREGISTER_IS_BARRIER) {
+        let memory = region.into_memory()?;
+        a.is_refused(2, DENIED, |a| a.post_inline(2, write, b"after"))?;
+        memory
+    } else {
+        // A write that has begun would go on, so the domain's queue pairs must close first.
+        let refused = region.into_memory().unwrap_err();
+        assert_error(Err::<(), _>(refused.error), ErrorKind::InvalidState, &["queue pair"]);
+        drop(b);
+        refused.memory.expect("the handle comes back").into_memory()?
+    };
     assert_eq!(&memory[..], b"before");
     Ok(())
 }

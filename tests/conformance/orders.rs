@@ -6,7 +6,7 @@
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rdma_verbs::memmap2::MmapMut;
 use rdma_verbs::{
-    Access, Buffer, BufferPool, CompletionQueue, Context, Frozen, QueuePair, RemoteRegion,
+    Access, Buffer, BufferPool, CompletionQueue, Context, Features, Frozen, QueuePair, RemoteRegion,
 };
 use rdma_verbs_tests::*;
 use std::any::Any;
@@ -56,18 +56,25 @@ pub fn add(suite: &mut Suite) {
             let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
             setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
             let context = device.open()?;
-            let mut partial = (0..set.len()).flat_map(|count| orders(&set, count));
+            let partial = (0..set.len()).flat_map(|count| orders(&set, count));
+            let mut partial = partial.step_by(stride(&context));
             partial.try_for_each(|order| live_through(&context, build, &set, &order))
         });
         suite.case(format!("orders/{name}/drop_all"), move |device| {
-            let before = Resources::now()?;
-            for order in orders(&set, set.len()) {
+            let stride = stride(&device.open()?);
+            let before = Resources::baseline(device)?;
+            for order in orders(&set, set.len()).into_iter().step_by(stride) {
                 live_through(&device.open()?, build, &set, &order)?;
-                assert_eq!(Resources::now()?, before, "{order:?} leaks");
+                before.assert_restored(order)?;
             }
             Ok(())
         });
     }
+}
+
+/// A managed connection is slow to make, so such a device gets a sample of the orders.
+fn stride(context: &Context) -> usize {
+    if context.capabilities().features.contains(Features::ENDPOINT_CONNECT) { 1 } else { 11 }
 }
 
 /// Every sequence of `count` different objects of `set`.
@@ -84,7 +91,7 @@ fn orders(set: &[Object], count: usize) -> Vec<Vec<Object>> {
 }
 
 /// One end of a connection, as loose objects with work in flight: receives, and a send that waits
-/// for the peer's receive.
+/// for the peer's receive if the device can wait.
 struct Subject {
     objects: HashMap<Object, Box<dyn Any>>,
     /// Memory that the peer may write for as long as the queue pair is open.
@@ -106,16 +113,22 @@ impl Subject {
         let pd = context.alloc_pd()?;
         let Safe { mut qp, cq } = Safe::new(pd.clone(), &setup())?;
         connect(&qp, &peer.qp)?;
-        let mut pool = pd.buffer_pool(RECEIVES + 1, LENGTH)?;
+        let waits = has(&pd, Features::RNR_RETRY);
+        let mut pool = pd.buffer_pool(RECEIVES + usize::from(waits), LENGTH)?;
         let mut buffer = pool.take()?;
         buffer.resize(LENGTH, FILLER)?;
         qp.recv.replenish(&mut pool, 0)?;
         let frozen = pd.frozen(&pattern(0, LENGTH), Access::empty())?;
-        let region = pd.region(LENGTH, Access::REMOTE_WRITE)?;
+        let region = pd.region(LENGTH, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
         let window = region.remote()?;
         // The first waits for the peer's receive, and the second for one that never comes.
         qp.post_send(frozen.clone(), 0)?;
-        qp.post_send(region.clone(), 0)?;
+        if waits {
+            qp.post_send(region.clone(), 0)?;
+        } else {
+            // Here the last receive is what never completes.
+            qp.post_recv(region.clone(), 0)?;
+        }
         let (handle, QueuePair { send, recv }) = (qp.handle(), qp);
         let objects = [
             boxed(O::Context, context),
@@ -137,7 +150,7 @@ impl Subject {
         let pd = context.alloc_pd()?;
         let mut end = Raw::new(pd.clone(), &setup())?;
         connect(&end.qp, &peer.qp)?;
-        let memory = pd.region(2 * LENGTH, Access::REMOTE_WRITE)?;
+        let memory = pd.region(2 * LENGTH, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
         let (source, sink) = (memory.slice(..LENGTH)?, memory.slice(LENGTH..)?);
         source.write(0, &pattern(0, LENGTH))?;
         let window = sink.remote()?;
@@ -216,16 +229,33 @@ impl Canaries {
 fn live_through(peers: &Context, build: Build, set: &[Object], order: &[Object]) -> Result<()> {
     let mut peer = Safe::new(peers.alloc_pd()?, &Setup::patient().depth(2 * RECEIVES as u32))?;
     let noise = peer.pd().frozen(&[!FILLER; LENGTH], Access::empty())?;
+    let waits = has(peer.pd(), Features::RNR_RETRY);
+    let post_recv =
+        |peer: &mut Safe| -> Result<()> { Ok(peer.qp.post_recv(peer.pd().buffer(LENGTH)?, 3)?) };
+    let assert_next_is = |peer: &mut Safe, bytes: &[u8]| {
+        assert_bytes(next_completion(&mut peer.cq).bytes(), bytes);
+    };
+    if !waits {
+        post_recv(&mut peer)?;
+    }
     let mut subject = build(peers.device().open()?, &peer)?;
+    if !waits {
+        assert_next_is(&mut peer, &pattern(0, LENGTH));
+    }
     subject.objects.retain(|object, _| set.contains(object));
     let mut canaries = Canaries::default();
 
     // The peer's traffic races with each drop. One more burst comes after the last.
     for object in order.iter().map(Some).chain([None]) {
         let mut burst = peer.qp.batch();
-        burst.post_send(noise.clone(), 1)?;
-        burst.post_write(noise.clone(), subject.window, 2)?;
+        let posted = burst
+            .post_send(noise.clone(), 1)
+            .and_then(|()| burst.post_write(noise.clone(), subject.window, 2));
         burst.submit();
+        // The peer may learn that a managed connection has ended.
+        if waits || subject.is_open() {
+            posted?;
+        }
         drop(object.and_then(|object| subject.objects.remove(object)));
         canaries.plant(&mut subject)?;
         if subject.is_open() {
@@ -236,9 +266,13 @@ fn live_through(peers: &Context, build: Build, set: &[Object], order: &[Object])
     let is_open = subject.is_open();
     subject.objects.drain().for_each(mem::forget);
 
-    if is_open {
-        peer.qp.post_recv(peer.pd().buffer(LENGTH)?, 3)?;
-        assert_bytes(next_completion(&mut peer.cq).bytes(), &pattern(0, LENGTH));
+    if is_open && waits {
+        post_recv(&mut peer)?;
+        assert_next_is(&mut peer, &pattern(0, LENGTH));
+    } else if is_open {
+        // Only this shows that the bursts arrived.
+        peer.qp.post_read(peer.pd().buffer(LENGTH)?, subject.window, 4)?;
+        assert_next_is(&mut peer, &noise);
     } else {
         // Nothing tells when packets for a closed queue pair have been dealt with.
         thread::sleep(Duration::from_millis(1));

@@ -25,25 +25,24 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn connections_leave_nothing_behind<E: End>(device: &Device) -> Result<()> {
-    let before = Resources::now()?;
-    for _ in 0..5 {
+    let before = Resources::baseline(device)?;
+    for round in 0..5 {
         let (mut a, mut b) = E::pair_with(device, &Setup::patient())?;
         exchange(&mut a, &mut b)?;
         a.recv(1, Guarded::blank(a.pd(), 8)?.all())?;
         a.post(2, Op::Send, Guarded::blank(a.pd(), 8)?.all())?;
         drop((a, b));
-        assert_eq!(Resources::now()?, before);
+        before.assert_restored(round)?;
     }
     Ok(())
 }
 
 /// Random traffic ends by an abort, a failure or a close, at a random moment.
 fn done_failed_or_cancelled(device: &Device) -> Result<()> {
-    let context = device.open()?;
     let mut random = fastrand::Rng::with_seed(1);
     let mut statuses = HashSet::new();
     for round in 0..30 {
-        let (mut a, mut b) = Safe::pair_on(&context, &Setup::patient().depth(16))?;
+        let (mut a, mut b, hold) = Hold::pair::<Safe>(device, &Setup::patient().depth(16))?;
         let (remote, mut pool) = (Guarded::blank(b.pd(), 64)?, a.pd().buffer_pool(16, 64)?);
         let mut posted = HashSet::new();
         for tag in 0..16 {
@@ -61,7 +60,7 @@ fn done_failed_or_cancelled(device: &Device) -> Result<()> {
         match round % 3 {
             0 => a.qp.abort()?,
             // Too short for any of the sends.
-            1 => b.recv(0, &[])?,
+            1 => b.recv(0, &[]).map(|()| hold.release())?,
             _ => {}
         }
         if round % 3 != 2 {
@@ -79,9 +78,10 @@ fn done_failed_or_cancelled(device: &Device) -> Result<()> {
             );
         }
         assert_all_back(&mut pool);
-        assert_eq!(a.cq.available(), a.cq.capacity());
+        assert_all_room_is_back(&mut a.cq);
     }
-    assert!(statuses.is_superset(&[Status::SUCCESS, Status::FLUSHED, Status::CANCELLED].into()));
+    let closing = closing_status(&device.open()?.alloc_pd()?);
+    assert!(statuses.is_superset(&[Status::SUCCESS, Status::FLUSHED, closing].into()));
     Ok(())
 }
 
@@ -95,14 +95,14 @@ fn closing_keeps_what_had_completed(device: &Device) -> Result<()> {
     a.post_inline(9, Op::Send, b"arrived")?;
     a.succeeds(9);
     drop(b.cq.wait(PATIENCE)?);
-    let id = b.qp.id();
+    let (id, closing) = (b.qp.id(), closing_status(b.pd()));
     drop(b.qp);
     for (tag, completion) in (0..).zip(take_completions(&mut b.cq, 4)) {
         assert_eq!((completion.queue_pair(), completion.tag()), (id, tag));
         let outcome = (completion.result().map_err(|error| error.status()), completion.bytes());
         assert_eq!(
             outcome,
-            if tag == 0 { (Ok(7), &b"arrived"[..]) } else { (Err(Status::CANCELLED), &[][..]) }
+            if tag == 0 { (Ok(7), &b"arrived"[..]) } else { (Err(closing), &[][..]) }
         );
     }
     Ok(())
@@ -117,7 +117,8 @@ fn closes_with_its_last_handle(device: &Device) -> Result<()> {
     a.post_inline(3, Op::Send, b"still open")?;
     assert_eq!(take_completions(&mut cq, 1)[0].bytes(), b"still open");
     drop(handle);
-    assert_eq!(take_completions(&mut cq, 1)[0].result().unwrap_err().status(), Status::CANCELLED);
+    let closing = closing_status(a.pd());
+    assert_eq!(take_completions(&mut cq, 1)[0].result().unwrap_err().status(), closing);
     Ok(())
 }
 
@@ -125,11 +126,16 @@ fn room_returns_with_the_last_completion(device: &Device) -> Result<()> {
     let mut end = Safe::open(device, &Setup::default().depth(4))?;
     end.recv(1, &[])?;
     end.recv(2, &[])?;
+    let pd = end.pd().clone();
     drop(end.qp);
     // The send queue was idle, so its room is back at once.
     for _ in 0..2 {
         assert_eq!(end.cq.available(), 4);
         next_completion(&mut end.cq);
+    }
+    // What the device has flushed as it closed is settled by the next poll.
+    if closing_status(&pd) == Status::FLUSHED {
+        take_completions(&mut end.cq, 0);
     }
     assert_eq!(end.cq.available(), 8);
     Ok(())
@@ -197,6 +203,7 @@ fn with_eight_queued(device: &Device) -> Result<(Safe, Safe, rdma_verbs::BufferP
         a.post_inline(0, Op::Send, &[number])?;
         a.succeeds(0);
     }
+    await_delivery(&mut a, b.pd())?;
     Ok((a, b, pool))
 }
 

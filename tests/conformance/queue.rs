@@ -46,10 +46,13 @@ fn rings_wrap_many_times<E: End>(device: &Device) -> Result<()> {
 
 fn takes_exactly_its_depth<E: End>(device: &Device) -> Result<()> {
     for asked in [0, 1, 5, 8] {
-        let (mut a, _b) = E::pair_with(device, &Setup::patient().depth(asked))?;
+        let (mut a, _b, hold) = Hold::pair::<E>(device, &Setup::patient().depth(asked))?;
         let limits = a.handle().limits();
         assert!(limits.send_depth >= asked && limits.recv_depth >= asked, "{limits:?}");
-        for _ in 0..limits.send_depth {
+        if limits.send_depth > 0 {
+            hold.send(&mut a, 0)?;
+        }
+        for _ in hold.room_of_send::<E>()..limits.send_depth {
             a.post(0, Op::Send, &[])?;
         }
         for _ in 0..limits.recv_depth {
@@ -87,7 +90,7 @@ fn depth_zero_makes_a_one_way_connection(device: &Device) -> Result<()> {
     exchange(&mut a, &mut b)?;
     drop(a.qp);
     take_completions(&mut a.cq, 0);
-    assert_eq!(a.cq.available(), a.cq.capacity());
+    assert_all_room_is_back(&mut a.cq);
     Ok(())
 }
 
@@ -161,7 +164,7 @@ fn receives_complete_on_their_own_queue(device: &Device) -> Result<()> {
     let (mut sends, mut receives) = (pd.context().create_cq(2)?, pd.context().create_cq(3)?);
     let mut qp = pd.rc_queue_pair(&sends).recv_cq(&receives).send_depth(2).recv_depth(3).build()?;
     assert_eq!((sends.available(), receives.available()), (0, 0));
-    qp.connect(&qp.endpoint()?)?;
+    connect_to_itself(&qp)?;
     qp.post_recv(pd.buffer(16)?, 1)?;
     qp.post_recv(pd.buffer(16)?, 2)?;
     qp.post_send(Inline(b"to itself"), 3)?;

@@ -3,7 +3,7 @@
 use crate::SIZES;
 use crate::send::cut;
 use rdma_verbs::raw::SendFlags;
-use rdma_verbs::{Device, Features, Opcode, Piece, Request};
+use rdma_verbs::{Device, Features, Opcode, Piece, PostError, ProtectionDomain, Request};
 use rdma_verbs_tests::*;
 
 pub fn add(suite: &mut Suite) {
@@ -70,10 +70,28 @@ fn scatter_lists<E: End>(device: &Device) -> Result<()> {
     let written = [&bytes[4097..], &bytes[..4097]].concat();
     remote.assert_holds(&written);
 
-    a.post(2, Op::Read(remote.target()), &cut(&sink, &[(9999, 1), (5, 0), (10, 8999), (0, 0)])?)?;
+    let posted = a.post(
+        2,
+        Op::Read(remote.target()),
+        &cut(&sink, &[(9999, 1), (5, 0), (10, 8999), (0, 0)])?,
+    );
+    if reads_into_one_piece(a.pd(), posted)? {
+        sink.assert_untouched();
+        return Ok(());
+    }
     assert_eq!(a.succeeds(2).length, 9000);
     sink.assert_holds_at(&[(9999, &written[..1]), (10, &written[1..])]);
     Ok(())
+}
+
+/// Checks that a read into several pieces was refused if the device takes one, and posted if not.
+fn reads_into_one_piece(pd: &ProtectionDomain, posted: Result<(), PostError>) -> Result<bool> {
+    if pd.context().attributes().max_sge_rd > 1 {
+        posted?;
+        return Ok(false);
+    }
+    assert!(matches!(posted, Err(PostError::TooManyPieces { limit: 1, .. })), "{posted:?}");
+    Ok(true)
 }
 
 fn more_reads_than_the_read_depth<E: End>(device: &Device) -> Result<()> {
@@ -142,7 +160,10 @@ fn read_fills_the_start_of_its_sink(device: &Device) -> Result<()> {
 
     let piece = || Ok(Piece::from(buffer_of(a.pd(), &[FILLER; 100])?));
     let list = [piece(), piece(), piece()].into_iter().collect::<Result<Vec<_>>>()?;
-    a.qp.post_read(list, source.target(), 3)?;
+    let posted = a.qp.post_read(list, source.target(), 3).map_err(|rejected| rejected.error);
+    if reads_into_one_piece(a.pd(), posted)? {
+        return Ok(());
+    }
     let list = next_completion(&mut a.cq).into_list().expect("a list was posted");
     for (piece, expected) in list.iter().zip([&bytes[..100], &bytes[100..], &[]]) {
         assert!(matches!(piece, Piece::Buffer(buffer) if **buffer == *expected), "{piece:?}");

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use rdma_verbs::raw::{LocalKey, SendFlags, SendRequest, Sge};
-use rdma_verbs::{Access, Device, ErrorKind, Piece, PostError, QpState};
+use rdma_verbs::{Access, Device, ErrorKind, Features, Piece, PostError, QpState, Status};
 use rdma_verbs_tests::*;
 
 pub fn add(suite: &mut Suite) {
@@ -157,7 +157,12 @@ fn safe_posts_after_an_abort(device: &Device) -> Result<()> {
     a.qp.abort()?;
     let failed = Err(PostError::WrongState { state: QpState::ERR });
     assert_eq!((a.post(2, Op::Send, &[]), a.recv(3, &[])), (failed, failed));
-    b.stays_quiet();
+    if has(b.pd(), Features::ENDPOINT_CONNECT) {
+        b.stays_quiet();
+    } else {
+        // The abort has ended the managed connection.
+        assert_eq!(b.fails(1), Status::FLUSHED);
+    }
     drop(a.qp);
     take_completions(&mut a.cq, 0);
     Ok(())

@@ -4,7 +4,7 @@
 use nix::sys::resource::{Resource, setrlimit};
 use rdma_verbs::memmap2::MmapMut;
 use rdma_verbs::raw::{LocalKey, MemoryRegion, SendRequest, Sge};
-use rdma_verbs::{Access, Device, ErrorKind, Provider};
+use rdma_verbs::{Access, Device, ErrorKind, Features, Provider, Status};
 use rdma_verbs_tests::*;
 use std::ptr;
 
@@ -14,7 +14,7 @@ pub fn add(suite: &mut Suite) {
         wrong_local_key_fails_the_request,
         bad_arguments_are_named,
         unusable_memory_is_explained,
-        locked_memory_limit_is_explained.only(Provider::Rxe),
+        locked_memory_limit_is_explained.except(Provider::Shm),
     );
 }
 
@@ -40,6 +40,7 @@ fn heap_memory_at_an_odd_address(device: &Device) -> Result<()> {
         a.succeeds(2);
         a.succeeds(3);
         b.succeeds(1);
+        await_delivery(&mut a, b.pd())?;
         to.deregister()?;
     }
     assert_bytes(&sink, &[&[FILLER; 3], &bytes[..], &bytes, &[FILLER; 3]].concat());
@@ -47,7 +48,8 @@ fn heap_memory_at_an_odd_address(device: &Device) -> Result<()> {
 }
 
 fn wrong_local_key_fails_the_request(device: &Device) -> Result<()> {
-    let (mut a, b) = Raw::pair(device)?;
+    let (mut a, mut b) = Raw::pair(device)?;
+    b.recv(2, &[])?;
     let (source, target) = (Guarded::holding(a.pd(), b"secret")?, Guarded::blank(b.pd(), 6)?);
     let piece = a.lend(source.all())[0];
     let piece = Sge { key: LocalKey(piece.key.0 ^ 0x55), ..piece };
@@ -55,7 +57,12 @@ fn wrong_local_key_fails_the_request(device: &Device) -> Result<()> {
     unsafe { a.qp.post_send(SendRequest::write(1, &[piece], target.target().start())) }?;
     // Kernels differ in the status.
     a.fails(1);
-    assert_enters_error_state(&a.qp);
+    if has(a.pd(), Features::ENDPOINT_CONNECT) {
+        assert_enters_error_state(&a.qp);
+    } else {
+        // siw ends the connection, and leaves the state as it was.
+        assert_eq!(b.fails(2), Status::FLUSHED);
+    }
     target.assert_untouched();
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Many writes or reads as one operation.
 
 use rdma_verbs::memmap2::MmapMut;
-use rdma_verbs::{Access, Device, Memory, Opcode, PostError, Region, Segment, Status};
+use rdma_verbs::{Access, Device, Features, Memory, Opcode, PostError, Region, Segment, Status};
 use rdma_verbs_tests::*;
 
 pub fn add(suite: &mut Suite) {
@@ -9,7 +9,7 @@ pub fn add(suite: &mut Suite) {
         thousands_of_pages_there_and_back,
         full_queue_takes_a_part,
         between_single_requests_round_the_ring,
-        failure_says_how_many_are_confirmed,
+        failure_says_how_many_are_confirmed.needs(Features::ORDERED_COMPLETIONS),
         cancelled_as_one,
         bad_segment_refuses_all,
     );
@@ -129,20 +129,20 @@ fn failure_says_how_many_are_confirmed(device: &Device) -> Result<()> {
 }
 
 fn cancelled_as_one(device: &Device) -> Result<()> {
-    let (mut a, b) = Safe::pair_with(device, &Setup::patient().depth(8))?;
+    let (mut a, b, hold) = Hold::pair::<Safe>(device, &Setup::patient().depth(8))?;
     let source = a.pd().frozen(&pattern(1, 50), Access::empty())?;
     let target = Guarded::blank(b.pd(), 50)?;
-    a.post(1, Op::Send, &[])?;
+    hold.send(&mut a, 1)?;
     a.qp.send.post_write_segments(source.clone(), target.target(), &in_a_row(5, 10), 2)?;
     drop(a.qp);
     for (tag, completion) in (1..).zip(take_completions(&mut a.cq, 2)) {
         let error = completion.result().unwrap_err();
         assert_eq!(
             (completion.tag(), error.status(), error.confirmed()),
-            (tag, Status::CANCELLED, 0)
+            (tag, closing_status(b.pd()), 0)
         );
     }
-    assert_eq!(a.cq.available(), a.cq.capacity());
+    assert_all_room_is_back(&mut a.cq);
     target.assert_untouched();
     source.into_memory()?;
     Ok(())

@@ -1,23 +1,23 @@
 //! The states of a queue pair, and the attributes that each change takes.
 
 use rdma_verbs::{
-    Access, AckTimeout, Device, ErrorKind, Mtu, PostError, QpAttributes, QpState, QueuePairHandle,
-    RnrTimer, Status,
+    Access, AckTimeout, Device, ErrorKind, Features, Mtu, PostError, QpAttributes, QpState,
+    QueuePairHandle, RnrTimer, Status,
 };
 use rdma_verbs_tests::*;
 
 pub fn add(suite: &mut Suite) {
     cases_at_both_levels!(suite: sends_before_rts_are_never_sent);
     cases!(suite:
-        each_required_attribute_is_missed,
-        each_forbidden_attribute_is_refused,
-        states_cannot_be_skipped,
-        query_reports_what_was_set,
+        each_required_attribute_is_missed.needs(Features::ENDPOINT_CONNECT),
+        each_forbidden_attribute_is_refused.needs(Features::ENDPOINT_CONNECT),
+        states_cannot_be_skipped.needs(Features::ENDPOINT_CONNECT),
+        query_reports_what_was_set.needs(Features::ENDPOINT_CONNECT),
         reset_takes_no_work,
         raw_send_after_an_abort_is_flushed,
-        reset_drops_queued_work_for_good,
+        reset_drops_queued_work_for_good.needs(Features::RESET),
         safe_level_cannot_reset,
-        state_that_the_device_changed_is_named,
+        state_that_the_device_changed_is_named.needs(Features::RNR_RETRY),
     );
 }
 
@@ -215,14 +215,18 @@ fn query_reports_what_was_set(device: &Device) -> Result<()> {
 
 fn sends_before_rts_are_never_sent<E: End>(device: &Device) -> Result<()> {
     let mut end = E::open(device, &Setup::default())?;
-    let values = Values::for_loopback(end.handle())?;
     let target = Guarded::blank(end.pd(), 8)?;
     for (state, next) in [(QpState::INIT, QpState::RTR), (QpState::RTR, QpState::RTS)] {
         let refused = end.post_inline(1, Op::Write(target.target()), b"early");
         assert_eq!(refused, Err(PostError::WrongState { state }));
         assert_error(refused, ErrorKind::InvalidState, &[&format!("{state:?}"), "connected"]);
         end.recv(2, &[])?;
-        end.handle().modify(&values.to_reach(next))?;
+        if !has(end.pd(), Features::ENDPOINT_CONNECT) {
+            // The connection manager takes both steps at once.
+            connect_to_itself(end.handle())?;
+            break;
+        }
+        end.handle().modify(&Values::for_loopback(end.handle())?.to_reach(next))?;
     }
     end.post_inline(3, Op::Write(target.target().slice(6..)?), b"ok")?;
     end.succeeds(3);
@@ -245,7 +249,11 @@ fn raw_send_after_an_abort_is_flushed(device: &Device) -> Result<()> {
     let target = Guarded::blank(b.pd(), 8)?;
     a.qp.abort()?;
     a.post_inline(1, Op::Write(target.target()), b"aborted")?;
-    assert_eq!(a.fails(1), Status::FLUSHED);
+    if has(a.pd(), Features::ERROR_IS_FINAL) {
+        a.stays_quiet();
+    } else {
+        assert_eq!(a.fails(1), Status::FLUSHED);
+    }
     target.assert_untouched();
     Ok(())
 }

@@ -3,9 +3,9 @@
 use crate::pool::assert_all_back;
 use rdma_verbs::{
     Buffer, BufferPool, Completion, CompletionError, CompletionQueue, CompletionQueueHandle,
-    Context, Device, Endpoint, Error, Frozen, Inline, Memory, ProtectionDomain, QueuePair,
-    QueuePairBuilder, QueuePairHandle, RecvQueue, Region, Rejected, RemoteRegion, SendQueue,
-    Status, raw,
+    Context, Device, Endpoint, Error, Features, Frozen, Inline, Memory, ProtectionDomain,
+    QueuePair, QueuePairBuilder, QueuePairHandle, RecvQueue, Region, Rejected, RemoteRegion,
+    SendQueue, raw,
 };
 use rdma_verbs_tests::*;
 use std::sync::mpsc;
@@ -38,7 +38,8 @@ fn sender_receiver_and_poller(device: &Device) -> Result<()> {
     const TOTAL: u64 = 1000;
     const RECEIVE: u64 = u64::MAX;
     let end = Safe::open(device, &Setup::patient().depth(DEPTH as u32))?;
-    end.qp.connect(&end.qp.endpoint()?)?;
+    connect_to_itself(&end.qp)?;
+    let waits = has(end.pd(), Features::RNR_RETRY);
     let mut pool = end.pd().buffer_pool(2 * DEPTH, 100)?;
     let Safe { qp: QueuePair { mut send, mut recv }, mut cq } = end;
     // A buffer that comes back is also the proof that its queue has a free slot.
@@ -47,18 +48,23 @@ fn sender_receiver_and_poller(device: &Device) -> Result<()> {
         to_sender.send(pool.take()?)?;
         to_receiver.send(pool.take()?)?;
     }
+    let (posted, credits) = mpsc::channel();
     let sender = thread::spawn(move || -> Result<_> {
         for number in 0..TOTAL {
             let mut buffer: Buffer = for_sender.recv_timeout(PATIENCE)?;
             buffer.clear();
             buffer.extend_from_slice(&pattern(number, 100))?;
+            if !waits {
+                credits.recv_timeout(PATIENCE)?;
+            }
             send.post_send(buffer, number)?;
         }
-        Ok((send, for_sender))
+        Ok((send, for_sender, credits))
     });
     let receiver = thread::spawn(move || -> Result<_> {
         for _ in 0..TOTAL {
             recv.post_recv::<Buffer>(for_receiver.recv_timeout(PATIENCE)?, RECEIVE)?;
+            posted.send(())?;
         }
         Ok((recv, for_receiver))
     });
@@ -83,7 +89,7 @@ fn closing_wakes_a_sleeping_poller(device: &Device) -> Result<()> {
     let mut end = Safe::open(device, &Setup::default())?;
     end.qp.post_recv(end.pd().buffer(8)?, 1)?;
     let Safe { qp, mut cq } = end;
-    let (id, start) = (qp.id(), Instant::now());
+    let (id, closing, start) = (qp.id(), closing_status(qp.pd()), Instant::now());
     let closer = thread::spawn(move || {
         thread::sleep(2 * QUIET);
         drop(qp);
@@ -91,7 +97,7 @@ fn closing_wakes_a_sleeping_poller(device: &Device) -> Result<()> {
     let completion = next_completion(&mut cq);
     assert!(start.elapsed() < PATIENCE, "only the timeout woke it");
     assert_eq!((completion.queue_pair(), completion.tag()), (id, 1));
-    assert_eq!(completion.result().unwrap_err().status(), Status::CANCELLED);
+    assert_eq!(completion.result().unwrap_err().status(), closing);
     closer.join().unwrap();
     Ok(())
 }
@@ -107,7 +113,7 @@ fn connections_come_and_go_under_a_poller(device: &Device) -> Result<()> {
     let opener = thread::spawn(move || -> Result<_> {
         for connection in 0..CONNECTIONS {
             let mut qp = builder.build()?;
-            qp.connect(&qp.endpoint()?)?;
+            connect_to_itself(&qp)?;
             for tag in (connection * EACH..).step_by(2).take(EACH as usize / 2) {
                 qp.post_recv(pool.take()?, tag)?;
                 qp.post_send(Inline(&tag.to_ne_bytes()), tag + 1)
@@ -127,6 +133,6 @@ fn connections_come_and_go_under_a_poller(device: &Device) -> Result<()> {
     assert!(tags.into_iter().eq(0..CONNECTIONS * EACH));
     assert_all_back(&mut opener.join().unwrap()?);
     take_completions(&mut cq, 0);
-    assert_eq!(cq.available(), cq.capacity());
+    assert_all_room_is_back(&mut cq);
     Ok(())
 }

@@ -3,7 +3,7 @@
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rdma_verbs::raw::{self, CompletionChannel, CqOptions, SendFlags, SendRequest};
-use rdma_verbs::{Device, ErrorKind, QueueLimits};
+use rdma_verbs::{Device, ErrorKind, Provider, QueueLimits};
 use rdma_verbs_tests::*;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -31,13 +31,19 @@ fn solicited_only<E: End>(device: &Device) -> Result<()> {
         (E::open(device, &Setup::default())?, Raw::open(device, &Setup::default())?);
     connect(a.handle(), &b.qp)?;
     b.cq.arm_solicited()?;
+    // siw cannot tell the two apart, and wakes for both.
+    let wakes_for_all = device.provider() == Some(Provider::Siw);
+    let (timeout, event) = if wakes_for_all { (PATIENCE, Some(0)) } else { (QUIET, None) };
     for (flags, timeout, event) in
-        [(SendFlags::empty(), QUIET, None), (SendFlags::SOLICITED, PATIENCE, Some(0))]
+        [(SendFlags::empty(), timeout, event), (SendFlags::SOLICITED, PATIENCE, Some(0))]
     {
         b.recv(1, &[])?;
         a.post_with(2, Op::Send, &[], flags)?;
         a.succeeds(2);
         assert_eq!(b.channel.wait_event(timeout)?, event);
+        if event.is_some() {
+            b.cq.arm_solicited()?;
+        }
     }
     assert_eq!(b.cq.poll().count(), 2);
     Ok(())
@@ -63,7 +69,7 @@ fn two_queues_on_one_channel(device: &Device) -> Result<()> {
     };
     let (mut sends, mut receives) = (queue(7)?, queue(u64::MAX)?);
     let mut qp = raw::QueuePair::create_rc(&pd, &sends, &receives, QueueLimits::default())?;
-    qp.connect(&qp.endpoint()?)?;
+    connect_to_itself(&qp)?;
     sends.arm()?;
     receives.arm()?;
     assert!(!is_readable(&channel, Duration::ZERO)?);
@@ -88,7 +94,7 @@ fn one_event_for_each_arming(device: &Device) -> Result<()> {
         b.recv(1, &[])?;
         a.post(2, Op::Send, &[])?;
         a.succeeds(2);
-        Ok(())
+        await_delivery(&mut a, b.pd())
     };
     for _ in 0..2 {
         deliver(&mut b)?;

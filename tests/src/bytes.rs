@@ -1,9 +1,11 @@
 //! Bytes to move, and memory that shows where they landed.
 
-use crate::Result;
+use crate::{PATIENCE, Result, has};
 use rdma_verbs::memmap2::MmapMut;
-use rdma_verbs::{Access, Buffer, Memory, ProtectionDomain, Region, RemoteRegion};
+use rdma_verbs::{Access, Buffer, Features, Memory, ProtectionDomain, Region, RemoteRegion};
 use std::ops::Deref;
+use std::thread;
+use std::time::{Duration, Instant};
 
 /// What [`Guarded`] memory holds wherever nothing was put.
 pub const FILLER: u8 = 0xa5;
@@ -39,6 +41,8 @@ pub fn assert_bytes(actual: &[u8], expected: &[u8]) {
 pub struct Guarded {
     inner: Region,
     whole: Region,
+    /// A write to it may complete before it has landed, so checks wait for the bytes.
+    lands_late: bool,
 }
 
 impl Guarded {
@@ -60,7 +64,8 @@ impl Guarded {
     fn within(pd: &ProtectionDomain, mut memory: Memory, access: Access) -> Result<Self> {
         memory.fill(FILLER);
         let whole = memory.into_region(pd, access).map_err(|rejected| rejected.error)?;
-        Ok(Self { inner: whole.slice(GUARD..whole.len() - GUARD)?, whole })
+        let lands_late = !has(pd, Features::ORDERED_COMPLETIONS);
+        Ok(Self { inner: whole.slice(GUARD..whole.len() - GUARD)?, whole, lands_late })
     }
 
     /// A copy of `bytes`, open to peers.
@@ -94,7 +99,13 @@ impl Guarded {
         for (offset, bytes) in parts {
             expected[GUARD..][..self.len()][*offset..][..bytes.len()].copy_from_slice(bytes);
         }
-        assert_bytes(&self.whole.to_vec(), &expected);
+        let deadline = Instant::now() + PATIENCE;
+        let mut actual = self.whole.to_vec();
+        while self.lands_late && actual != expected && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+            actual = self.whole.to_vec();
+        }
+        assert_bytes(&actual, &expected);
     }
 
     /// Checks that it is filler throughout.

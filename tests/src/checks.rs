@@ -1,12 +1,23 @@
 //! Expectations about errors and completions.
 
-use crate::{PATIENCE, QUIET};
+use crate::{PATIENCE, QUIET, await_while};
 use rdma_verbs::{
-    Completion, CompletionQueue, Error, ErrorKind, PostError, QpState, QueuePairHandle, Rejected,
+    Completion, CompletionQueue, Error, ErrorKind, Features, PostError, ProtectionDomain, QpState,
+    QueuePairHandle, Rejected, Status,
 };
 use std::fmt::{Debug, Display};
 use std::thread;
 use std::time::Instant;
+
+/// Whether the domain's device has these features.
+pub fn has(pd: &ProtectionDomain, features: Features) -> bool {
+    pd.context().capabilities().features.contains(features)
+}
+
+/// How the safe level hands back the work of a queue pair that was dropped. siw flushes it first.
+pub fn closing_status(pd: &ProtectionDomain) -> Status {
+    if has(pd, Features::ERROR_IS_FINAL) { Status::FLUSHED } else { Status::CANCELLED }
+}
 
 /// Checks that the text of `error` has each of `phrases`.
 #[track_caller]
@@ -33,6 +44,10 @@ pub fn assert_error<T: Debug>(
 /// Waits for the error state, which a device may enter just after it has reported the failure.
 #[track_caller]
 pub fn assert_enters_error_state(qp: &QueuePairHandle) {
+    // siw reports no state on Linux 6.1.
+    if has(qp.pd(), Features::ERROR_IS_FINAL) && qp.query().is_ok_and(|seen| seen.state.is_none()) {
+        return;
+    }
     let deadline = Instant::now() + PATIENCE;
     while qp.state().expect("the query works") != QpState::ERR {
         assert!(Instant::now() < deadline, "the queue pair has not failed");
@@ -62,4 +77,28 @@ pub fn take_completions(cq: &mut CompletionQueue, count: usize) -> Vec<Completio
     let extra = cq.poll().next();
     assert!(extra.is_none(), "after {count} completions came {extra:?}");
     completions
+}
+
+/// Like [`take_completions`], for requests of one queue whose tags rise. If the device keeps no
+/// order, it sorts them.
+#[track_caller]
+pub fn take_in_posting_order(cq: &mut CompletionQueue, count: usize) -> Vec<Completion> {
+    let mut completions = take_completions(cq, count);
+    if !cq.context().capabilities().features.contains(Features::ORDERED_COMPLETIONS) {
+        completions.sort_by_key(Completion::tag);
+    }
+    completions
+}
+
+/// Checks that closed queue pairs have given back all their room. The connection manager's thread may
+/// be the last to let go of one, so with managed connections it waits for that.
+#[track_caller]
+pub fn assert_all_room_is_back(cq: &mut CompletionQueue) {
+    if !cq.context().capabilities().features.contains(Features::ENDPOINT_CONNECT) {
+        let _ = await_while(|| {
+            take_completions(cq, 0);
+            Ok(cq.available() != cq.capacity())
+        });
+    }
+    assert_eq!(cq.available(), cq.capacity());
 }

@@ -15,7 +15,10 @@ mod bytes;
 mod cable;
 mod checks;
 mod end;
+mod hold;
+mod link;
 mod process;
+mod stream;
 mod suite;
 
 pub use addresses::{addresses_of, ipv4_of};
@@ -23,9 +26,12 @@ pub use anyhow::Result;
 pub use bytes::{FILLER, Guarded, assert_bytes, buffer_of, pattern};
 pub use cable::{Cable, ip, own_name};
 pub use checks::{
-    assert_enters_error_state, assert_error, assert_mentions, next_completion, refusal,
-    take_completions,
+    assert_all_room_is_back, assert_enters_error_state, assert_error, assert_mentions,
+    closing_status, has, next_completion, refusal, take_completions, take_in_posting_order,
 };
-pub use end::{End, Op, PATIENCE, QUIET, Raw, Report, Safe, Setup, connect, exchange};
-pub use process::{Resources, drop_privileges, filter, in_forked_child};
+pub use end::{End, Op, PATIENCE, QUIET, Raw, Report, Safe, Setup, await_delivery, exchange};
+pub use hold::Hold;
+pub use link::{address_of, connect, connect_to_itself};
+pub use process::{Baseline, Resources, await_while, drop_privileges, filter, in_forked_child};
+pub use stream::mirror;
 pub use suite::{Case, Suite, case_name};

@@ -1,14 +1,17 @@
 //! What a case does to, and learns about, its own process.
 #![allow(unsafe_code)]
 
-use crate::Result;
 use crate::suite::CASE_SECONDS;
+use crate::{End, PATIENCE, Result, Safe, has};
 use anyhow::{Context, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Uid, alarm, fork, setuid};
+use rdma_verbs::{Device, Features};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
+use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Barrier, Once};
+use std::time::{Duration, Instant};
 use std::{env, fs, hint, thread};
 
 const NOBODY: Uid = Uid::from_raw(65534);
@@ -36,6 +39,22 @@ impl Resources {
             && self.pinned_kib <= other.pinned_kib
     }
 
+    /// Counts them before a case's connections. Managed ones leave a thread behind, which is no leak.
+    pub fn baseline(device: &Device) -> Result<Baseline> {
+        Self::now()?;
+        let is_managed = !has(&device.open()?.alloc_pd()?, Features::ENDPOINT_CONNECT);
+        if is_managed {
+            drop(Safe::pair(device)?);
+            let is_open = || -> Result<bool> {
+                let mut targets = fs::read_dir("/proc/self/fd")?
+                    .filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+                Ok(targets.any(|target| target.to_string_lossy().contains("uverbs")))
+            };
+            await_while(is_open)?;
+        }
+        Ok(Baseline { resources: Self::now()?, is_managed })
+    }
+
     /// Counts them.
     pub fn now() -> Result<Self> {
         static WARM_UP: Once = Once::new();
@@ -60,11 +79,43 @@ impl Resources {
     }
 }
 
+/// What the process held at the start.
+pub struct Baseline {
+    resources: Resources,
+    is_managed: bool,
+}
+
+impl Baseline {
+    /// Checks that it holds no more and no less. The connection manager's thread may be the last to
+    /// let go of a queue pair, so with managed connections it waits for that, and less will do.
+    #[track_caller]
+    pub fn assert_restored(&self, after: impl Debug) -> Result<()> {
+        if self.is_managed {
+            let has_more = || Ok(!Resources::now()?.is_within(&self.resources));
+            return await_while(has_more).with_context(|| {
+                format!("{after:?} leaves {:?}, from {:?}", Resources::now(), self.resources)
+            });
+        }
+        assert_eq!(Resources::now()?, self.resources, "{after:?} leaks");
+        Ok(())
+    }
+}
+
+/// Waits for as long as `condition` holds, within [`PATIENCE`].
+pub fn await_while(mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while condition()? {
+        ensure!(Instant::now() < deadline, "it has not come about in {PATIENCE:?}");
+        thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}
+
 /// The C library keeps the stack and the heap of a thread that has ended, for the next one. So the
 /// first threads of a provider would look like a leak.
 fn fill_thread_caches() {
     static TOGETHER: Barrier = Barrier::new(THREADS);
-    const THREADS: usize = 4;
+    const THREADS: usize = 6;
     let allocate = || {
         let _block = hint::black_box(Box::new(0u8));
         TOGETHER.wait();

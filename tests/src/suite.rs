@@ -15,7 +15,7 @@ use std::sync::RwLock;
 use std::{env, fs};
 
 /// The providers under test.
-const PROVIDERS: &[Provider] = &[Provider::Rxe, Provider::Shm];
+const PROVIDERS: &[Provider] = &[Provider::Rxe, Provider::Siw, Provider::Shm];
 
 /// Lists, with commas, the providers whose absence is a failure.
 const REQUIRE: &str = "RDMA_VERBS_TEST_REQUIRE";
@@ -42,7 +42,7 @@ pub struct Suite(Vec<Case>);
 pub struct Case {
     name: String,
     body: Body,
-    only: Option<Provider>,
+    providers: Vec<Provider>,
     needs: Features,
     in_guest: bool,
     as_root: bool,
@@ -52,7 +52,13 @@ pub struct Case {
 impl Case {
     /// Runs it on this provider and no other.
     pub fn only(&mut self, provider: Provider) -> &mut Self {
-        self.only = Some(provider);
+        self.providers = vec![provider];
+        self
+    }
+
+    /// Leaves out this provider.
+    pub fn except(&mut self, provider: Provider) -> &mut Self {
+        self.providers.retain(|other| *other != provider);
         self
     }
 
@@ -92,7 +98,7 @@ impl Suite {
         self.0.push_mut(Case {
             name,
             body,
-            only: None,
+            providers: PROVIDERS.to_vec(),
             needs: Features::empty(),
             in_guest: false,
             as_root: false,
@@ -102,7 +108,7 @@ impl Suite {
 
     /// Runs every case so far on this provider and no other.
     pub fn only(&mut self, provider: Provider) {
-        self.0.iter_mut().for_each(|case| case.only = Some(provider));
+        self.0.iter_mut().for_each(|case| case.providers = vec![provider]);
     }
 
     /// Runs the cases that the command line selects.
@@ -118,7 +124,7 @@ impl Suite {
     }
 
     fn cases_of(&self, provider: Provider) -> impl Iterator<Item = (String, &Case)> {
-        let cases = self.0.iter().filter(move |case| case.only.is_none_or(|only| only == provider));
+        let cases = self.0.iter().filter(move |case| case.providers.contains(&provider));
         cases.map(move |case| (format!("{provider}/{}", case.name), case))
     }
 

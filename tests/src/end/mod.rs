@@ -6,10 +6,10 @@ mod safe;
 pub use raw::Raw;
 pub use safe::Safe;
 
-use crate::{Guarded, Result, pattern};
+use crate::{Guarded, Result, connect, has, pattern};
 use rdma_verbs::raw::SendFlags;
 use rdma_verbs::{
-    ConnectOptions, Context, Device, Opcode, PostError, ProtectionDomain, QueueLimits,
+    ConnectOptions, Context, Device, Features, Opcode, PostError, ProtectionDomain, QueueLimits,
     QueuePairHandle, Region, RemoteRegion, RnrTimer, Status,
 };
 use std::time::Duration;
@@ -19,6 +19,9 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// How long a case watches for something that must not happen.
 pub const QUIET: Duration = Duration::from_millis(50);
+
+/// The id of a request that the harness posts for itself.
+const WITNESS: u64 = 0x7e57;
 
 /// How an end is made. The default is the library's.
 #[derive(Clone, Debug, Default)]
@@ -89,6 +92,9 @@ pub struct Report {
 
 /// A queue pair with a protection domain and a completion queue of its own.
 pub trait End: Sized {
+    /// Whether a request takes room in its queue until its completion has been polled.
+    const COUNTS_ITS_REQUESTS: bool;
+
     /// Makes one in INIT.
     fn new(pd: ProtectionDomain, setup: &Setup) -> rdma_verbs::Result<Self>;
 
@@ -166,6 +172,34 @@ pub trait End: Sized {
         self.outcome(id).expect_err("the request must fail")
     }
 
+    /// Checks that the peer refuses request `id`, which `post` posts, with one of `statuses`.
+    ///
+    /// Without ordered completions no status crosses the wire. A send or a write has succeeded once
+    /// it has left, and the peer ends the connection, which flushes a read and every receive.
+    #[track_caller]
+    fn is_refused(
+        &mut self,
+        id: u64,
+        statuses: &[Status],
+        post: impl FnOnce(&mut Self) -> Result<(), PostError>,
+    ) -> Result<()> {
+        if has(self.pd(), Features::ORDERED_COMPLETIONS) {
+            post(self)?;
+            let status = self.fails(id);
+            assert!(statuses.contains(&status), "{status:?} is none of {statuses:?}");
+            return Ok(());
+        }
+        self.recv(WITNESS, &[])?;
+        post(self)?;
+        match self.outcome(id) {
+            Ok(report) => assert_ne!(report.opcode, Opcode::READ),
+            // The second is for a stream that broke while the request was on its way out.
+            Err(status) => assert!(matches!(status, Status::FLUSHED | Status::LOCAL_OPERATION)),
+        }
+        assert_eq!(self.fails(WITNESS), Status::FLUSHED);
+        Ok(())
+    }
+
     /// Checks that nothing completes for a while.
     #[track_caller]
     fn stays_quiet(&mut self) {
@@ -173,10 +207,15 @@ pub trait End: Sized {
     }
 }
 
-/// Connects two queue pairs to each other.
-pub fn connect(a: &QueuePairHandle, b: &QueuePairHandle) -> Result<()> {
-    a.connect(&b.endpoint()?)?;
-    Ok(b.connect(&a.endpoint()?)?)
+/// Waits until all that `from` has sent has reached `to`. Its own completions have all been taken,
+/// which is proof enough where they are ordered. Elsewhere a read behind it all is.
+pub fn await_delivery(from: &mut impl End, to: &ProtectionDomain) -> Result<()> {
+    if !has(to, Features::ORDERED_COMPLETIONS) {
+        let (near, far) = (Guarded::blank(from.pd(), 1)?, Guarded::blank(to, 1)?);
+        from.post(WITNESS, Op::Read(far.target()), near.all())?;
+        from.succeeds(WITNESS);
+    }
+    Ok(())
 }
 
 /// Proves that a connection works: a send, a write and a read of several packets each.

@@ -82,6 +82,8 @@ impl From<Op> for SendOperation {
 }
 
 impl End for Raw {
+    const COUNTS_ITS_REQUESTS: bool = false;
+
     fn new(pd: ProtectionDomain, setup: &Setup) -> rdma_verbs::Result<Self> {
         let end = Self::in_reset(&pd, setup)?;
         end.qp.init(&setup.options)?;

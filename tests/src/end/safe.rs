@@ -94,6 +94,8 @@ impl Safe {
 }
 
 impl End for Safe {
+    const COUNTS_ITS_REQUESTS: bool = true;
+
     fn new(pd: ProtectionDomain, setup: &Setup) -> rdma_verbs::Result<Self> {
         let depths = setup.limits.send_depth + setup.limits.recv_depth;
         let cq = pd.context().create_cq(depths.clamp(1, pd.context().attributes().max_cqe))?;

@@ -37,7 +37,7 @@ impl DeviceSuite {
         }
         script.code("exit $status");
 
-        let guest = guest.env("RDMA_VERBS_TEST_REQUIRE", "rxe,shm");
+        let guest = guest.env("RDMA_VERBS_TEST_REQUIRE", "rxe,siw,shm");
         let script = OsStr::from_bytes(script.as_bytes());
         let outcome = guest.run([OsStr::new("sh"), OsStr::new("-c"), script])?;
         *counts = Counts::from_output(&outcome.stdout);
