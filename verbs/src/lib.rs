@@ -41,6 +41,7 @@
 //! | [`Buffer`], from a [`BufferPool`] | `&mut [u8]` | source or sink, one request at a time | nothing |
 //! | [`Frozen`] | `&[u8]` | source, any range, many at once | read, if granted |
 //! | [`Region`] | copies and atomic words | source or sink, any range, many at once | as granted |
+//! | [`MappedFile`] | copies | source, any range, many at once | read, if granted |
 //!
 //! # Two levels
 //!
@@ -79,8 +80,8 @@ pub use domain::ProtectionDomain;
 pub use events::{Event, Subject};
 pub use memmap2;
 pub use memory::{
-    Buffer, BufferFull, BufferPool, Frozen, Inline, Memory, OutOfRange, Payload, Piece, PoolEmpty,
-    Postable, Region, RemoteRegion, Shared, Sink, Source,
+    Buffer, BufferFull, BufferPool, Frozen, Inline, MappedFile, Memory, OutOfRange, Payload, Piece,
+    PoolEmpty, Postable, Region, RemoteRegion, Shared, Sink, Source,
 };
 pub use queues::{
     Completion, CompletionError, CompletionQueue, CompletionQueueHandle, Completions, QueuePair,

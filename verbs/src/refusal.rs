@@ -69,7 +69,7 @@ pub enum PostError {
     #[error("the memory belongs to another protection domain than the queue pair")]
     ForeignMemory,
     /// The device would write memory that is read-only.
-    #[error("frozen or inline memory cannot be filled; use a buffer or a region")]
+    #[error("frozen, mapped or inline memory cannot be filled; use a buffer or a region")]
     ReadOnlySink,
     /// An atomic's result does not go to one piece of 8 bytes.
     #[error("an atomic needs exactly one local piece of 8 bytes")]

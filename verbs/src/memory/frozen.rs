@@ -38,7 +38,7 @@ impl Frozen {
         Err(invalid(
             "reg_mr",
             format_args!(
-                "access is {access:?}, but frozen memory grants at most REMOTE_READ; use a region"
+                "access is {access:?}, but read-only memory grants at most REMOTE_READ; use a region"
             ),
         ))
     }

@@ -1,6 +1,7 @@
 //! Memory that is safe to post: exclusive buffers, frozen bytes and shared regions.
 
 mod buffer;
+mod file;
 mod frozen;
 mod payload;
 mod pool;
@@ -10,6 +11,7 @@ mod remote;
 mod unregistered;
 
 pub use buffer::{Buffer, BufferFull};
+pub use file::MappedFile;
 pub use frozen::Frozen;
 pub use payload::{Inline, Payload, Piece, Postable, Shared, Sink, Source};
 pub(crate) use payload::{Role, Span};

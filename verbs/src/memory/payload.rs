@@ -2,13 +2,13 @@
 
 use crate::domain::DomainId;
 use crate::raw::LocalKey;
-use crate::{Buffer, Frozen, Opcode, Region};
+use crate::{Buffer, Frozen, MappedFile, Opcode, Region};
 use std::iter;
 
 /// Memory that a send or a write can take its bytes from.
 ///
-/// That is a [`Buffer`], [`Frozen`] memory, a [`Region`], a `Vec` of [`Piece`]s, [`Inline`] bytes,
-/// or `()` for an empty message.
+/// That is a [`Buffer`], [`Frozen`] memory, a [`Region`], a [`MappedFile`], a `Vec` of [`Piece`]s,
+/// [`Inline`] bytes, or `()` for an empty message.
 #[diagnostic::on_unimplemented(
     note = "post a `Buffer`, `Frozen` or `Region` by value, a `Vec<Piece>`, or `Inline(bytes)`"
 )]
@@ -23,7 +23,7 @@ pub trait Source: Postable {}
 )]
 pub trait Sink: Postable<Returned = Self> {}
 
-/// Memory that many requests can use at once: [`Frozen`] memory or a [`Region`].
+/// Memory that many requests can use at once: [`Frozen`] memory, a [`Region`] or a [`MappedFile`].
 pub trait Shared: Source<Returned = Self> {}
 
 /// Any [`Source`] or [`Sink`].
@@ -48,7 +48,7 @@ macro_rules! handed_back_whole {
     )*};
 }
 
-handed_back_whole!(Buffer, Frozen, Region, Vec<Piece>, ());
+handed_back_whole!(Buffer, Frozen, Region, MappedFile, Vec<Piece>, ());
 
 // An error that borrowed the bytes could not pass through `?` into a boxed error.
 impl Postable for Inline<'_> {
@@ -76,6 +76,8 @@ pub enum Piece {
     Frozen(Frozen),
     /// A region.
     Region(Region),
+    /// A file, as a source only.
+    MappedFile(MappedFile),
 }
 
 /// The memory that a completion hands back.
@@ -92,6 +94,8 @@ pub enum Payload {
     Frozen(Frozen),
     /// A region.
     Region(Region),
+    /// A file.
+    MappedFile(MappedFile),
     /// A scatter list.
     List(Vec<Piece>),
 }
@@ -179,12 +183,14 @@ single_piece! {
     Buffer: |buffer, role| buffer.span(role);
     Frozen: |frozen, _| frozen.0.span();
     Region: |region, _| region.0.span();
+    MappedFile: |file, _| file.0.span();
 }
 
 impl Sink for Buffer {}
 impl Sink for Region {}
 impl Shared for Frozen {}
 impl Shared for Region {}
+impl Shared for MappedFile {}
 
 impl Spans for Vec<Piece> {
     #[inline]
@@ -194,7 +200,7 @@ impl Spans for Vec<Piece> {
 
     #[inline]
     fn has_frozen_piece(&self) -> bool {
-        self.iter().any(|piece| matches!(piece, Piece::Frozen(_)))
+        self.iter().any(|piece| matches!(piece, Piece::Frozen(_) | Piece::MappedFile(_)))
     }
 
     #[inline(always)]

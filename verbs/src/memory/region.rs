@@ -1,7 +1,7 @@
 #![allow(unsafe_code)]
 
+use super::OutOfRange;
 use super::registered::{View, shared_methods};
-use super::{OutOfRange, checked_range};
 use crate::contract::copy_shared;
 use crate::limits::invalid;
 use crate::{Access, Result};
@@ -47,17 +47,14 @@ impl Region {
     /// Fills `into` with the bytes from `offset` on.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfRange> {
-        let from = self.locate(offset, into.len())?;
-        // SAFETY: the range is mapped, and no reference, so not `into`, points into a region.
-        unsafe { copy_shared(from, into.as_mut_ptr(), into.len()) };
-        Ok(())
+        self.0.read(offset, into)
     }
 
     /// Copies `bytes` in at `offset`.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), OutOfRange> {
-        let to = self.locate(offset, bytes.len())?;
-        // SAFETY: as for `read`, and a region is mapped writable.
+        let to = self.0.locate(offset, bytes.len())?;
+        // SAFETY: the range is mapped writable, and no reference, so not `bytes`, points into a region.
         unsafe { copy_shared(bytes.as_ptr(), to, bytes.len()) };
         Ok(())
     }
@@ -99,14 +96,8 @@ impl Region {
     }
 
     #[inline]
-    fn locate(&self, offset: usize, length: usize) -> Result<*mut u8, OutOfRange> {
-        checked_range(offset..offset.saturating_add(length), self.len())?;
-        Ok(self.as_ptr().wrapping_add(offset))
-    }
-
-    #[inline]
     fn word(&self, verb: &'static str, offset: usize) -> Result<&AtomicU64> {
-        let word = self.locate(offset, size_of::<u64>())?.cast::<AtomicU64>();
+        let word = self.0.locate(offset, size_of::<u64>())?.cast::<AtomicU64>();
         if !word.is_aligned() {
             return Err(invalid(
                 verb,

@@ -1,11 +1,11 @@
-//! What the three kinds of memory share: a mapping, its registrations, and ranges of them.
+//! What the kinds of memory share: a mapping, its registrations, and ranges of them.
 //!
 //! Registered memory is always a mapping of its own, and never a heap block. If a deregistration
 //! fails the mapping is leaked, so that neither its pages nor its addresses are used again.
 #![allow(unsafe_code)]
 
 use super::{Memory, OutOfRange, RemoteRegion, Span, checked_range};
-use crate::contract::Mapping;
+use crate::contract::{Mapping, copy_shared};
 use crate::domain::OpenQueuePairs;
 use crate::limits::invalid;
 use crate::raw::{MemoryRegion, Sge};
@@ -234,6 +234,20 @@ impl View {
         }
     }
 
+    #[inline]
+    pub(super) fn locate(&self, offset: usize, length: usize) -> Result<*mut u8, OutOfRange> {
+        checked_range(offset..offset.saturating_add(length), self.length)?;
+        Ok(self.start.wrapping_add(offset))
+    }
+
+    #[inline]
+    pub(super) fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfRange> {
+        let from = self.locate(offset, into.len())?;
+        // SAFETY: the range is mapped, and the copy allows for bytes that change meanwhile.
+        unsafe { copy_shared(from, into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
     pub(super) fn sge(&self) -> Result<Sge, OutOfRange> {
         let offset = self.offset();
         self.region().sge(offset..offset + self.length)
@@ -290,7 +304,7 @@ fn register_mapping(
     unsafe { MemoryRegion::register(pd, mapping.as_mut_ptr(), mapping.len(), access) }
 }
 
-/// The methods that frozen memory and regions share.
+/// The methods that frozen memory, regions and mapped files share.
 macro_rules! shared_methods {
     () => {
         /// A handle to a range of this one. It costs one atomic increment.

@@ -165,7 +165,7 @@ impl Completion {
             Payload::List(pieces) => pieces.iter().find_map(|piece| match piece {
                 Piece::Buffer(buffer) => of_buffer(buffer),
                 Piece::Region(region) => of_region(region),
-                Piece::Frozen(_) => None,
+                Piece::Frozen(_) | Piece::MappedFile(_) => None,
             }),
             _ => None,
         };

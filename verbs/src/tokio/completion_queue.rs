@@ -2,7 +2,7 @@ use super::hub::Hub;
 use super::{QueuePair, RecvQueue, SendQueue};
 use crate::limits::invalid;
 use crate::service::Service;
-use crate::{Completion, CompletionQueueHandle, Error, ErrorKind, Result};
+use crate::{Completion, CompletionQueueHandle, Error, ErrorKind, QueuePairId, Result};
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
@@ -67,6 +67,12 @@ impl CompletionQueue {
     ) -> Result<RecvQueue<T>> {
         self.check_owns(queue.completes_on(self))?;
         Ok(RecvQueue::shared(self.clone(), queue))
+    }
+
+    /// The send queue of a reliable connection that was taken over and is still held, by the id that
+    /// a shared receive's completion gives.
+    pub fn find_send_queue(&self, id: QueuePairId) -> Option<SendQueue> {
+        SendQueue::find(self, id)
     }
 
     /// The next completion of the queues that were not taken over, for programs that post by tag.

@@ -4,12 +4,13 @@
 //! waker under that same lock. So no wake-up falls between the two.
 
 use crate::queues::QueueId;
-use crate::{Completion, Error, Result};
+use crate::{Completion, Error, QueuePairId, Result};
 use fnv::FnvHashMap;
 use slab::Slab;
+use std::any::Any;
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -18,6 +19,8 @@ pub(super) struct Hub(Mutex<State>);
 pub(super) struct State {
     pub(super) cq: crate::CompletionQueue,
     routes: Routes,
+    /// The send queues that were handed over, whatever their services.
+    pub(super) send_queues: FnvHashMap<QueuePairId, Weak<dyn Any + Send + Sync>>,
     /// Why no task will be woken again.
     fault: Option<Error>,
 }
@@ -59,7 +62,12 @@ enum Progress {
 
 impl Hub {
     pub(super) fn new(cq: crate::CompletionQueue) -> Self {
-        Self(Mutex::new(State { cq, routes: Routes::default(), fault: None }))
+        Self(Mutex::new(State {
+            cq,
+            routes: Routes::default(),
+            send_queues: FnvHashMap::default(),
+            fault: None,
+        }))
     }
 
     pub(super) fn with<R>(&self, action: impl FnOnce(&mut State) -> R) -> R {

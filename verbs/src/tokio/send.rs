@@ -3,8 +3,8 @@ use crate::kind::{self, CarriedBy};
 use crate::queues::QueueId;
 use crate::service::{Rc, Service};
 use crate::{
-    Completion, Destination, Error, ErrorKind, PostError, Postable, QueuePairHandle, Region,
-    Rejected, RemoteRegion, Request, Result, Segment, Shared, Sink, Source,
+    Completion, Destination, Error, ErrorKind, PostError, Postable, QueuePairHandle, QueuePairId,
+    Region, Rejected, RemoteRegion, Request, Result, Segment, Shared, Sink, Source,
 };
 use std::collections::VecDeque;
 use std::fmt;
@@ -30,8 +30,17 @@ struct Inner<T: Service> {
 impl<T: Service> SendQueue<T> {
     pub(super) fn new(cq: CompletionQueue, queue: crate::SendQueue<T>) -> Self {
         let (id, handle) = (queue.queue_id(), queue.handle().clone());
-        cq.hub().with(|state| state.open_lane(id, true));
-        Self(Arc::new(Inner { queue: Mutex::new(queue), id, handle, cq }))
+        let inner = Arc::new(Inner { queue: Mutex::new(queue), id, handle, cq });
+        inner.cq.hub().with(|state| {
+            state.open_lane(id, true);
+            state.send_queues.insert(inner.handle.id(), Arc::<Inner<T>>::downgrade(&inner));
+        });
+        Self(inner)
+    }
+
+    pub(super) fn find(cq: &CompletionQueue, id: QueuePairId) -> Option<Self> {
+        let found = cq.hub().with(|state| state.send_queues.get(&id).cloned());
+        found?.upgrade()?.downcast().ok().map(Self)
     }
 
     /// Posts a request as soon as the queue has room. Its completion is awaited apart, so that one
@@ -193,7 +202,10 @@ impl SendQueue<Rc> {
 impl<T: Service> Drop for Inner<T> {
     fn drop(&mut self) {
         let queue = self.queue.get_mut();
-        self.cq.hub().with(|state| state.close_lane(self.id, queue.outstanding()));
+        self.cq.hub().with(|state| {
+            state.send_queues.remove(&self.handle.id());
+            state.close_lane(self.id, queue.outstanding());
+        });
     }
 }
 

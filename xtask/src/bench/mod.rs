@@ -1,9 +1,11 @@
 //! `cargo xtask bench`: each suite prints tables and writes them to `target/bench`.
 
 mod fast_path;
+mod median;
 mod pingpong;
 mod report;
 mod shm;
+mod wake;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,11 +22,14 @@ pub enum Suite {
     FastPath(fast_path::Options),
     /// The shm0 device, natively beside UCX, and in a guest beside rxe
     Shm(shm::Options),
+    /// The tokio interface beside a hand-written epoll loop
+    Async(wake::Options),
 }
 
 pub fn run(suite: &Suite) -> Result<ExitCode> {
     let targets_met = match suite {
         Suite::FastPath(options) => fast_path::run(options, &Folders::find()?)?,
+        Suite::Async(options) => wake::run(options, &Folders::find()?)?,
         Suite::Shm(options) => shm::run(options, &Folders::find()?)?,
     };
     Ok(if targets_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })

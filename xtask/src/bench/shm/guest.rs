@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::samples::{median, median_ratio};
+use crate::bench::median::{median, median_ratio};
 use crate::bench::pingpong::round_trip;
 use crate::bench::report::Row;
 use crate::guest::{End, Guest, Kernel, Script};

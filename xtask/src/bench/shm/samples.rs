@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::plan::{Comparison, Work};
 use super::programs::Program;
+use crate::bench::median::{median, median_ratio};
 use crate::bench::report::Row;
 
 /// The nanoseconds of a message, round by round.
@@ -39,17 +40,6 @@ impl Samples {
         let row = Row::cost(comparison.name.clone(), ours, (&peer_name, peer), unit);
         row.with_ratio(ratio).with_target(comparison.target)
     }
-}
-
-/// How many times shorter our times are than the peer's of the same round.
-pub fn median_ratio(ours: &[f64], peer: &[f64]) -> f64 {
-    median(&ours.iter().zip(peer).map(|(ours, peer)| peer / ours).collect::<Vec<_>>())
-}
-
-pub fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
 #[cfg(test)]
