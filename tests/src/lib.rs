@@ -34,4 +34,4 @@ pub use hold::Hold;
 pub use link::{address_of, connect, connect_to_itself};
 pub use process::{Baseline, Resources, await_while, drop_privileges, filter, in_forked_child};
 pub use stream::mirror;
-pub use suite::{Case, Suite, case_name};
+pub use suite::{Case, Suite, case_name, is_guest};

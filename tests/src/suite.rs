@@ -142,7 +142,7 @@ impl Suite {
     fn run_children(&self) -> Result<ExitCode> {
         let arguments = Arguments::from_args();
         let required = required_providers()?;
-        let (in_guest, is_root) = (fs::exists(GUEST_MARK)?, is_privileged()?);
+        let (in_guest, is_root) = (is_guest(), is_privileged()?);
         let mut trials = Vec::new();
         for &provider in PROVIDERS {
             let device = device_of(provider)?;
@@ -165,6 +165,11 @@ impl Suite {
 
 fn device_of(provider: Provider) -> Result<Option<Device>> {
     Ok(Device::list()?.into_iter().find(|device| device.provider() == Some(provider)))
+}
+
+/// Whether this runs in the guest, where emulation may make everything slow.
+pub fn is_guest() -> bool {
+    fs::exists(GUEST_MARK).unwrap_or(false)
 }
 
 fn required_providers() -> Result<Vec<Provider>> {

@@ -10,6 +10,7 @@ mod perf;
 mod ping;
 mod pingpong;
 mod programs;
+mod servers;
 
 fn main() -> std::process::ExitCode {
     let mut suite = rdma_verbs_tests::Suite::default();
@@ -21,5 +22,6 @@ fn main() -> std::process::ExitCode {
     perf::add(&mut suite);
     ping::add(&mut suite);
     pingpong::add(&mut suite);
+    servers::add(&mut suite);
     suite.run()
 }

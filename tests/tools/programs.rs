@@ -139,9 +139,14 @@ impl Running {
         })
     }
 
+    /// What it has printed so far.
+    pub fn output(&self) -> Result<String> {
+        Ok(fs::read_to_string(&self.stdout)?)
+    }
+
     /// Waits until it has printed `text`.
     pub fn wait_for_output(&self, text: &str) -> Result<()> {
-        eventually(text, || Ok(fs::read_to_string(&self.stdout)?.contains(text).then_some(())))
+        eventually(text, || Ok(self.output()?.contains(text).then_some(())))
     }
 
     /// The first line of its output, once that is whole.

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use rdma_verbs::{Device, Provider};
 use rdma_verbs_tests::{Suite, address_of, assert_bytes, is_guest, pattern};
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 
 pub fn add(suite: &mut Suite) {
@@ -23,7 +23,9 @@ fn example(name: &str, arguments: &[&str]) -> Result<Command> {
 
 /// Starts an example on a free port of the device's address, and gives the address that it prints.
 fn listening(device: &Device, name: &str, verb: &str, rest: &[&str]) -> Result<(Running, String)> {
-    let address = SocketAddr::new(address_of(device)?, 0).to_string();
+    let is_shm = device.provider() == Some(Provider::Shm);
+    let ip = if is_shm { Ipv4Addr::LOCALHOST.into() } else { address_of(device)? };
+    let address = SocketAddr::new(ip, 0).to_string();
     let server = Running::start(example(name, &[&[verb, &address], rest].concat())?)?;
     server.wait_for_output("\n")?;
     let output = server.output()?;
@@ -82,7 +84,8 @@ impl Footprint {
     fn of(program: &Running) -> Result<Self> {
         let folder = format!("/proc/{}", program.pid());
         let status = fs::read_to_string(format!("{folder}/status"))?;
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+        let resident =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
         Ok(Self {
             descriptors: fs::read_dir(format!("{folder}/fd"))?.count(),
             mappings: fs::read_to_string(format!("{folder}/maps"))?.lines().count(),
@@ -103,7 +106,7 @@ fn kv_stays_flat(device: &Device) -> Result<()> {
     let (server, address) = listening(device, "kv", "serve", &[])?;
     assert!(kv(&["crowd", &address, crowd])?.contains(&format!("{crowd} clients made")));
     // The first clients touch pages that the later ones use again.
-    kv(&["vanish", &address, batch])?;
+    kv(&["vanish", &address, if is_guest() { "1" } else { "5000" }])?;
     kill_a_crowd(&address, "20")?;
     kv(&["put", &address, "2000", "kept"])?;
     let mut last = Footprint::of(&server)?;
@@ -113,8 +116,11 @@ fn kv_stays_flat(device: &Device) -> Result<()> {
         Ok(earlier.is_within(&last).then_some(earlier))
     })?;
 
-    for _ in 0..10 {
-        kv(&["vanish", &address, batch])?;
+    for _ in 0..5 {
+        let start = || Running::start(example("kv", &["vanish", &address, batch])?);
+        for mut clients in [start()?, start()?] {
+            clients.wait()?.succeeded()?;
+        }
     }
     kill_a_crowd(&address, "20")?;
     assert_eq!(kv(&["get", &address, "2000"])?, "kept\n");
