@@ -164,7 +164,9 @@ impl World {
             for (cq, seen) in queues {
                 for done in cq.poll() {
                     ensure!(done.qp_number() == end.qp.number(), "{done:?} has another's number");
-                    let outcome = done.result().map_err(|failure| failure.status);
+                    let mut outcome = done.result().map_err(|failure| failure.status);
+                    // It means nothing on a connection, where rxe still claims a route header.
+                    outcome.iter_mut().for_each(|success| success.origin = Default::default());
                     seen.push(Completion { id: done.id(), outcome });
                 }
             }
