@@ -241,7 +241,7 @@ fn unusable_addresses_are_explained(device: &Device) -> Result<()> {
             None::<&str>,
         )?;
         mount(Some("none"), "/dev/infiniband", Some("tmpfs"), MsFlags::empty(), None::<&str>)?;
-        let remedy = ["modprobe rdma_ucm"];
+        let remedy = ["rdma_cm", "is missing"];
         assert_error(Listener::bind("0.0.0.0:0"), ErrorKind::NoDevice, &remedy);
         assert_error(cm::resolve("192.0.2.1:1"), ErrorKind::NoDevice, &remedy);
         pair(&Listener::bind("127.0.0.1:0")?).map(drop)
