@@ -92,6 +92,22 @@ impl CompletionRing {
     /// Makes every completion that the device has queued so far visible to `peek`.
     #[inline(always)]
     pub fn refresh(&mut self) {
+        // siw's usual case is a leaf, with none of the register saves that the others need.
+        if let Some(Source::Siw(poller)) = &mut self.source
+            && self.next == self.produced
+        {
+            // SAFETY: the ring is empty and holds as much as siw's, which alone has filled it.
+            let (count, is_all) = unsafe { poller.take_successes(self.ring.slot(0)) };
+            (self.next, self.produced) = (0, count);
+            if is_all {
+                return;
+            }
+        }
+        self.refresh_any();
+    }
+
+    #[inline(never)]
+    fn refresh_any(&mut self) {
         // SAFETY: with no source, it is the kernel's.
         let Some(source) = &mut self.source else { return unsafe { self.refresh_kernels() } };
         // A large ring that is seldom full then keeps to a few cache lines.

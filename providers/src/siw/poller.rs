@@ -7,6 +7,7 @@
 use crate::contract::{Opcode, Status, WorkCompletion};
 use memmap2::MmapRaw;
 use rdma_verbs_sys::siw::{CqCtrl, Cqe, flags, notify, opcode, status};
+use rdma_verbs_sys::uverbs::Wc;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering, fence};
@@ -75,6 +76,45 @@ impl<const BLANKS: bool> Poller<BLANKS> {
             entry = entry.wrapping_add(1);
         }
         poller
+    }
+
+    /// Moves completions to `to` up to a failure or the end of the ring. Returns their number, and
+    /// whether that was all. It leaves alone the fields that are zero in each of siw's.
+    ///
+    /// # Safety
+    ///
+    /// `to` has room for as many entries as the ring.
+    #[inline(always)]
+    pub(crate) unsafe fn take_successes(&mut self, mut to: *mut Wc) -> (usize, bool) {
+        if BLANKS {
+            return (0, false);
+        }
+        let (mut entry, end, mut count) = (self.next, self.end, 0);
+        // SAFETY: `entry` stays in the ring, and is ours while it is valid. The caller vouches for `to`.
+        let is_all = unsafe {
+            loop {
+                let owner = AtomicU8::from_ptr(&raw mut (*entry).flags);
+                if owner.load(Ordering::Acquire) == 0 {
+                    break true;
+                }
+                if (*entry).status != status::SUCCESS {
+                    break false;
+                }
+                (*to).wr_id = (*entry).id;
+                (*to).status = Status::SUCCESS.0;
+                (*to).opcode = OPCODES[usize::from((*entry).opcode)].0.into();
+                (*to).byte_len = (*entry).bytes;
+                (*to).qp_num = (*entry).qp_id as u32;
+                owner.store(0, Ordering::Release);
+                (entry, to, count) = (entry.add(1), to.add(1), count + 1);
+                if entry == end {
+                    entry = self.start;
+                    break false;
+                }
+            }
+        };
+        self.next = entry;
+        (count, is_all)
     }
 
     /// Takes the oldest completion, and gives its entry back to the driver.
@@ -172,7 +212,40 @@ fn translate_status(code: u16) -> Status {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::completions::{CompletionRing, Source};
     use memmap2::MmapMut;
+
+    #[test]
+    fn a_refresh_shows_all_in_order_across_failures_and_the_rings_end() {
+        let mapping = MmapMut::map_anon(CqMemory::length(4)).unwrap();
+        // SAFETY: it is a new ring, and this test plays the driver.
+        let poller = Poller::new(unsafe { CqMemory::new(mapping.into()) });
+        let entries = poller.start;
+        let mut ring = CompletionRing::filled_by(Source::Siw(poller), 4).unwrap();
+        let mut ids = 0..;
+        for count in [3, 4, 0, 1, 2, 4, 4, 3, 3, 1] {
+            let queued: Vec<u64> = ids.by_ref().take(count).collect();
+            let fails = |id| id % 7 == 5;
+            for &id in &queued {
+                let status = if fails(id) { status::WR_FLUSH_ERR } else { status::SUCCESS };
+                let (bytes, opcode) = (id as u32 + 1, opcode::READ);
+                let cqe = Cqe { id, flags: 1, opcode, status, bytes, imm_data: 0, qp_id: 9 };
+                // SAFETY: it is an entry, and the last round has freed them all.
+                assert_eq!(unsafe { entries.add(id as usize % 4).replace(cqe) }.flags, 0);
+            }
+            ring.refresh();
+            for id in queued {
+                let seen = ring.peek().unwrap();
+                let status = if fails(id) { Status::FLUSHED } else { Status::SUCCESS };
+                assert_eq!(
+                    (seen.id, seen.status, seen.opcode, seen.byte_len, seen.qp_number),
+                    (id, status, Opcode::READ, id as u32 + 1, 9)
+                );
+                ring.advance();
+            }
+            assert!(ring.peek().is_none());
+        }
+    }
 
     #[test]
     fn an_entry_counts_only_when_every_store_has_arrived() {
