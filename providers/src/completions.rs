@@ -8,7 +8,7 @@ use crate::contract::{
     Error, ErrorKind, Opcode, Origin, RemoteKey, Result, Status, WorkCompletion,
 };
 use crate::ring::Ring;
-use crate::{shm, siw};
+use crate::{roce, shm, siw};
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
@@ -34,6 +34,7 @@ pub struct CompletionRing {
 pub(crate) enum Source {
     Siw(siw::Poller),
     Shm(shm::Poller),
+    Roce(roce::Poller),
 }
 
 impl CompletionRing {
@@ -123,6 +124,12 @@ impl CompletionRing {
                 || poller.take(),
             ),
             Source::Shm(poller) => poller.gather(&mut tail),
+            Source::Roce(poller) => {
+                // A copy, so that the other arms keep the original in registers.
+                let mut own = Tail { ..tail };
+                poller.gather(&mut own, room == mask);
+                tail.at = own.at;
+            }
         }
         self.produced = tail.at;
     }

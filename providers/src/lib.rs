@@ -9,6 +9,7 @@ mod kernel;
 pub mod machine;
 pub mod queues;
 mod ring;
+pub mod roce;
 pub mod rxe;
 pub mod shm;
 pub mod siw;
@@ -20,8 +21,14 @@ use std::sync::Arc;
 /// Lists the devices of every provider, and the kernel devices that no provider drives.
 pub fn devices() -> contract::Result<Vec<Arc<dyn contract::Device>>> {
     let mut devices = kernel::devices()?;
+    devices.extend(roce::listed()?.into_iter().map(|device| Arc::new(device) as _));
     devices.push(shm0());
     Ok(devices)
+}
+
+/// A device that is not listed, but exists for whoever names it.
+pub fn unlisted_device(name: &str) -> Option<contract::Result<Arc<dyn contract::Device>>> {
+    roce::named(name).map(|device| Ok(Arc::new(device?) as _))
 }
 
 fn shm0() -> Arc<dyn contract::Device> {

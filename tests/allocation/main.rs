@@ -34,6 +34,7 @@ fn main() -> ExitCode {
         safe_waits,
     );
     cases_at_both_levels!(suite: connections_leave_the_heap_as_it_was);
+    suite.also_on_roce();
     suite.run()
 }
 

@@ -160,7 +160,7 @@ fn has_every_feature(device: &Device) -> Result<()> {
         | Features::ORDERED_COMPLETIONS;
     assert!(context.capabilities().features.contains(wanted));
     assert_eq!(device.transport(), Transport::INFINIBAND);
-    let is_roce = device.provider() == Some(Provider::Rxe);
+    let is_roce = device.provider() != Some(Provider::Shm);
     let link_layer = if is_roce { LinkLayer::ETHERNET } else { LinkLayer::INFINIBAND };
     assert_eq!(context.query_port(1)?.link_layer, link_layer);
     Ok(())

@@ -36,7 +36,7 @@ fn child_is_refused_and_the_parent_goes_on<E: End>(device: &Device) -> Result<()
             assert_error(refused, ErrorKind::Forked, &["open the device again"]);
         }
         drop(inherited);
-        let (mut a, mut b) = E::pair(device)?;
+        let (mut a, mut b) = E::pair(&for_a_child(device)?)?;
         exchange(&mut a, &mut b)
     })?;
 

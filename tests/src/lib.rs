@@ -32,6 +32,8 @@ pub use checks::{
 pub use end::{End, Op, PATIENCE, QUIET, Raw, Report, Safe, Setup, await_delivery, exchange};
 pub use hold::Hold;
 pub use link::{address_of, connect, connect_to_itself};
-pub use process::{Baseline, Resources, await_while, drop_privileges, filter, in_forked_child};
+pub use process::{
+    Baseline, Resources, await_while, drop_privileges, filter, for_a_child, in_forked_child,
+};
 pub use stream::mirror;
-pub use suite::{Case, Suite, case_name, is_guest};
+pub use suite::{Case, Suite, ask_for_roce, case_name, is_guest, own_loopback};

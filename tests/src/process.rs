@@ -6,7 +6,7 @@ use crate::{End, PATIENCE, Result, Safe, has};
 use anyhow::{Context, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Uid, alarm, fork, setuid};
-use rdma_verbs::{Device, Features};
+use rdma_verbs::{Device, Features, Provider};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
 use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -167,5 +167,13 @@ pub fn in_forked_child<T>(inherited: T, body: impl FnOnce(T) -> Result<()>) -> R
             // SAFETY: it ends the process without running the parent's destructors.
             unsafe { libc::_exit(outcome.is_err().into()) }
         }
+    }
+}
+
+/// The device for a forked child to open. On `roce` its parent has the address, so it gets another.
+pub fn for_a_child(device: &Device) -> Result<Device> {
+    match device.provider() {
+        Some(Provider::Roce) => Ok(Device::find(&format!("roce_{}", crate::own_loopback()))?),
+        _ => Ok(device.clone()),
     }
 }

@@ -9,13 +9,14 @@ use libtest_mimic::{Arguments, Trial};
 use nix::unistd::alarm;
 use rdma_verbs::{Device, Features, Provider};
 use std::io::{Read, Seek};
+use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{self, Command, ExitCode, Stdio};
 use std::sync::RwLock;
 use std::{env, fs};
 
 /// The providers under test.
-const PROVIDERS: &[Provider] = &[Provider::Rxe, Provider::Siw, Provider::Shm];
+const PROVIDERS: &[Provider] = &[Provider::Rxe, Provider::Siw, Provider::Shm, Provider::Roce];
 
 /// Lists, with commas, the providers whose absence is a failure.
 const REQUIRE: &str = "RDMA_VERBS_TEST_REQUIRE";
@@ -43,6 +44,7 @@ pub struct Case {
     name: String,
     body: Body,
     providers: Vec<Provider>,
+    on_roce: bool,
     needs: Features,
     in_guest: bool,
     as_root: bool,
@@ -99,6 +101,7 @@ impl Suite {
             name,
             body,
             providers: PROVIDERS.to_vec(),
+            on_roce: false,
             needs: Features::empty(),
             in_guest: false,
             as_root: false,
@@ -109,6 +112,11 @@ impl Suite {
     /// Runs every case so far on this provider and no other.
     pub fn only(&mut self, provider: Provider) {
         self.0.iter_mut().for_each(|case| case.providers = vec![provider]);
+    }
+
+    /// Runs every case so far on `roce` too, outside the guest. Other cases do only if they name it.
+    pub fn also_on_roce(&mut self) {
+        self.0.iter_mut().for_each(|case| case.on_roce = !is_guest());
     }
 
     /// Runs the cases that the command line selects.
@@ -125,6 +133,9 @@ impl Suite {
 
     fn cases_of(&self, provider: Provider) -> impl Iterator<Item = (String, &Case)> {
         let cases = self.0.iter().filter(move |case| case.providers.contains(&provider));
+        let cases = cases.filter(move |case| {
+            provider != Provider::Roce || case.on_roce || case.providers.len() == 1
+        });
         cases.map(move |case| (format!("{provider}/{}", case.name), case))
     }
 
@@ -132,6 +143,9 @@ impl Suite {
         alarm::set(CASE_SECONDS);
         for &provider in PROVIDERS {
             if let Some((_, case)) = self.cases_of(provider).find(|(name, _)| name == wanted) {
+                if provider == Provider::Roce {
+                    ask_for_roce(&own_loopback().to_string());
+                }
                 let device = device_of(provider)?;
                 return (case.body)(&device.with_context(|| format!("no {provider} device"))?);
             }
@@ -163,8 +177,25 @@ impl Suite {
     }
 }
 
+/// A loopback address that no other process has.
+pub fn own_loopback() -> Ipv4Addr {
+    Ipv4Addr::from_bits((127 << 24 | 1 << 22) + process::id())
+}
+
+/// Sets the list of `roce` devices. The process must have no other thread yet.
+#[allow(unsafe_code)]
+pub fn ask_for_roce(places: &str) {
+    // SAFETY: a case has a process of its own, and calls this before it starts a thread.
+    unsafe { env::set_var("RDMA_VERBS_ROCE", places) };
+}
+
 fn device_of(provider: Provider) -> Result<Option<Device>> {
-    Ok(Device::list()?.into_iter().find(|device| device.provider() == Some(provider)))
+    match Device::list()?.into_iter().find(|device| device.provider() == Some(provider)) {
+        None if provider == Provider::Roce => {
+            Ok(Some(Device::find(&format!("roce_{}", own_loopback()))?))
+        }
+        listed => Ok(listed),
+    }
 }
 
 /// Whether this runs in the guest, where emulation may make everything slow.
@@ -187,7 +218,7 @@ fn run_child(name: &str, alone: bool, show_output: bool) -> Result<()> {
     let _shared = (!alone).then(|| MACHINE.read());
 
     let mut command = Command::new(env::current_exe()?);
-    command.env(CHILD, name).stdin(Stdio::null());
+    command.env(CHILD, name).env_remove("RDMA_VERBS_ROCE").stdin(Stdio::null());
     // A file, unlike a pipe, cannot keep this process waiting for one that the case left behind.
     let mut log: fs::File = tempfile::tempfile()?;
     if !show_output {

@@ -20,22 +20,30 @@ const DEVICE_VARIABLE: &str = "RDMA_VERBS_DEVICE";
 pub struct Device(pub(crate) Arc<dyn contract::Device>);
 
 impl Device {
-    /// The kernel's devices, including those that no provider drives, and then the built-in `shm0`.
+    /// The kernel's devices, including those that no provider drives, then those that
+    /// `RDMA_VERBS_ROCE` asks for, and then the built-in `shm0`.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<Self>> {
         Ok(rdma_verbs_providers::devices()?.into_iter().map(Self).collect())
     }
 
     /// The device with this name.
+    ///
+    /// `roce_<interface>` and `roce_<address>` need not be listed. Opening such a device opens a UDP
+    /// port, on which RoCE has no authentication.
     pub fn find(name: &str) -> Result<Self> {
         let mut devices = Self::list()?;
         match devices.iter().position(|device| device.name() == name) {
             Some(found) => Ok(devices.swap_remove(found)),
-            None => Err(missing(name, &devices)),
+            None => match rdma_verbs_providers::unlisted_device(name) {
+                Some(device) => device.map(Self),
+                None => Err(missing(name, &devices)),
+            },
         }
     }
 
-    /// The device that `RDMA_VERBS_DEVICE` names, or else the first kernel device, or else `shm0`.
+    /// The device that `RDMA_VERBS_DEVICE` names, or else the first kernel device, or else the first
+    /// that `RDMA_VERBS_ROCE` asks for, or else `shm0`.
     ///
     /// Of the kernel devices, those that a provider drives come first, and then the active ones. One
     /// that cannot be opened is still chosen, so that a program never ends up on `shm0` unnoticed.

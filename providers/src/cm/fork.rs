@@ -65,14 +65,14 @@ impl Process {
 }
 
 /// A descriptor that a forked child does not have.
-pub(super) struct Uninherited {
+pub(crate) struct Uninherited {
     fd: RawFd,
     pub(super) owner: Process,
 }
 
 impl Uninherited {
     /// No fork comes between `open` and the record of its descriptor.
-    pub(super) fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
+    pub(crate) fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
         let owner = Process::current();
         let mut descriptors = lock(&UNINHERITED);
         let fd = open()?.into_raw_fd();

@@ -14,6 +14,8 @@ pub enum Provider {
     Siw,
     /// Shared memory between one user's processes on one machine.
     Shm,
+    /// RoCEv2 on a UDP socket of this process.
+    Roce,
 }
 
 impl fmt::Display for Provider {
@@ -22,6 +24,7 @@ impl fmt::Display for Provider {
             Self::Rxe => "rxe",
             Self::Siw => "siw",
             Self::Shm => "shm",
+            Self::Roce => "roce",
         })
     }
 }

@@ -1,12 +1,16 @@
 //! The network interfaces of this thread's network namespace.
+#![allow(unsafe_code)]
 
 use super::Quoted;
+use crate::contract::{Error, ErrorKind, Result};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use nix::net::if_::{InterfaceFlags, if_nameindex};
+use nix::net::if_::{InterfaceFlags, if_nameindex, if_nametoindex};
 use std::ffi::OsStr;
 use std::fs;
 use std::net::IpAddr;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixDatagram;
 
 /// One record for each interface, and one for each of its addresses.
 fn records() -> impl Iterator<Item = InterfaceAddress> {
@@ -56,9 +60,75 @@ pub(super) fn lacks_roce_socket() -> bool {
     fs::read_to_string("/proc/thread-self/net/udp").is_ok_and(|table| !table.lines().any(is_roce))
 }
 
+/// Whether a socket has RoCE's port on all addresses of the same IP version as this one.
+pub(crate) fn has_wildcard_roce_socket(like: IpAddr) -> bool {
+    let (table, digits) = if like.is_ipv4() { ("udp", 8) } else { ("udp6", 32) };
+    let local = format!(": {}{ROCE_PORT} ", "0".repeat(digits));
+    fs::read_to_string(format!("/proc/thread-self/net/{table}"))
+        .is_ok_and(|all| all.contains(&local))
+}
+
 /// 4791, as `/proc` writes it.
 const ROCE_PORT: &str = ":12B7";
 
 /// What follows from [`lacks_roce_socket`].
 pub(super) const ROCE_IS_DEAF: &str = "this kernel's rxe sends and receives only in the first \
     network namespace; use an interface of that namespace, or siw, or shm0";
+
+/// An interface that was found to exist.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Interface {
+    pub(crate) name: String,
+    pub(crate) index: u32,
+}
+
+impl Interface {
+    pub(crate) fn named(verb: &'static str, name: &str) -> Result<Self> {
+        let index = if_nametoindex(name).map_err(|_| {
+            let message = format!("no interface is named {name:?}; this machine has {}", names());
+            Error::new(ErrorKind::NoDevice, verb, message)
+        })?;
+        Ok(Self { name: name.into(), index })
+    }
+
+    /// The loopback interface has all of 127.0.0.0/8.
+    pub(crate) fn with_address(verb: &'static str, address: IpAddr) -> Result<Self> {
+        let has_it = |record: &InterfaceAddress| {
+            ip_of(record) == Some(address)
+                || address.is_loopback() && record.flags.contains(InterfaceFlags::IFF_LOOPBACK)
+        };
+        let owner = records().find(has_it).ok_or_else(|| {
+            let message = format_args!("{address} is not an address of this machine");
+            Error::new(ErrorKind::NoDevice, verb, message)
+        })?;
+        Self::named(verb, owner.interface_name.split(':').next().unwrap_or_default())
+    }
+
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        address(&self.name)
+    }
+
+    /// Whether it is switched on and has a carrier.
+    pub(crate) fn is_running(&self) -> bool {
+        // SAFETY: this request fills in the flags.
+        let flags =
+            self.ask(libc::SIOCGIFFLAGS as _).map(|answer| unsafe { answer.ifr_ifru.ifru_flags });
+        flags.is_some_and(|flags| libc::c_int::from(flags) & libc::IFF_RUNNING != 0)
+    }
+
+    pub(crate) fn mtu(&self) -> Option<u32> {
+        // SAFETY: this request fills in the MTU.
+        self.ask(libc::SIOCGIFMTU as _).map(|answer| unsafe { answer.ifr_ifru.ifru_mtu } as u32)
+    }
+
+    /// Unlike sysfs, a socket answers for this thread's network namespace.
+    fn ask(&self, question: libc::Ioctl) -> Option<libc::ifreq> {
+        // SAFETY: zeros are a valid request.
+        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+        request.ifr_name.iter_mut().zip(self.name.bytes()).for_each(|(to, from)| *to = from as _);
+        let socket = UnixDatagram::unbound().ok()?;
+        // SAFETY: both questions read and write one request.
+        (unsafe { libc::ioctl(socket.as_raw_fd(), question, &raw mut request) } == 0)
+            .then_some(request)
+    }
+}

@@ -10,6 +10,7 @@ mod port;
 mod shell;
 
 pub use absence::no_kernel_device;
+pub(crate) use interface::{Interface, has_wildcard_roce_socket};
 pub(crate) use modules::not_loaded;
 pub use port::Port;
 pub use shell::Quoted;

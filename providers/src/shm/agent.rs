@@ -8,7 +8,6 @@ use super::listener::Role;
 use super::lock;
 use super::qp::Qp;
 use super::server::Client;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
@@ -16,7 +15,7 @@ use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{io, ptr};
 
@@ -60,14 +59,10 @@ impl Agent {
     pub(super) fn start(&self, host: &Arc<Host>) -> io::Result<()> {
         let mut thread = lock(&self.thread);
         if thread.is_none() {
-            // It inherits the mask, so the program's signals never go to it.
-            let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
             let host = host.clone();
-            let spawned = thread::Builder::new()
-                .name("rdma-verbs-shm".into())
-                .spawn(move || host.agent.run(&host));
-            mask.thread_set_mask()?;
-            *thread = Some(spawned?);
+            *thread = Some(crate::soft::spawn_unsignalled("rdma-verbs-shm", move || {
+                host.agent.run(&host)
+            })?);
         }
         Ok(())
     }

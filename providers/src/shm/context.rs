@@ -17,8 +17,7 @@ use crate::completions::{CompletionRing, Source};
 use crate::contract::{
     self, Access, AddressVector, Capabilities, CqRequest, DeviceAttributes, DeviceEvent, Error,
     Gid, GidEntry, GidType, LinkLayer, Mapping, NewCompletionQueue, NewQueuePair,
-    NewSharedRecvQueue, PortAttributes, PortState, QpRequest, Result, SrqRequest, WindowType,
-    downcast,
+    NewSharedRecvQueue, PortAttributes, QpRequest, Result, SrqRequest, WindowType, downcast,
 };
 use crate::queues::{AnyRecvRing, AnySendRing};
 use crate::soft::{Faults, Object, Ticket};
@@ -28,9 +27,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 /// The only partition, with full membership.
 const DEFAULT_PKEY: u16 = 0xffff;
-/// InfiniBand's codes for a link that is disabled and one that is up.
-const PHYSICALLY_DOWN: u8 = 3;
-const PHYSICALLY_UP: u8 = 5;
 
 pub(super) struct Context {
     host: Arc<Host>,
@@ -65,20 +61,9 @@ impl contract::Context for Context {
     fn query_port(&self, _: u8) -> Result<PortAttributes> {
         self.host.check_process("query_port")?;
         let down = self.host.quota.faults.as_ref().is_some_and(Faults::is_port_down);
-        let (state, phys_state) = if down {
-            (PortState::DOWN, PHYSICALLY_DOWN)
-        } else {
-            (PortState::ACTIVE, PHYSICALLY_UP)
-        };
         // As InfiniBand, so that programs which know no GIDs connect by LID.
         let (link_layer, lid) = (LinkLayer::INFINIBAND, self.host.lid);
-        Ok(PortAttributes {
-            state,
-            phys_state,
-            link_layer,
-            lid,
-            ..self.host.quota.limits.port_attributes()
-        })
+        Ok(PortAttributes { link_layer, lid, ..self.host.quota.limits.port_attributes(!down) })
     }
 
     fn query_gids(&self, _: u8) -> Result<Vec<GidEntry>> {

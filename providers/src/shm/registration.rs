@@ -6,10 +6,8 @@ use super::host::Host;
 use super::layout::FOREIGN;
 use super::qp::stuck_sender;
 use super::{arena, lock};
-use crate::contract::{self, Access, Error, ErrorKind, LocalKey, RemoteKey, Result, downcast};
-use crate::soft::{Object, Ticket, Use};
-use rustix::io::Errno;
-use rustix::mm::{Advice, madvise};
+use crate::contract::{self, Access, LocalKey, RemoteKey, Result, downcast};
+use crate::soft::{Object, Ticket, Use, check_access, fault_in, window_is_bound};
 use std::sync::Arc;
 
 pub(super) struct Registration {
@@ -77,43 +75,6 @@ impl Registration {
     ) -> Result<()> {
         let is_unused = !lent && !received || self.host.await_senders(domain, received);
         if is_unused { Ok(()) } else { Err(stuck_sender(verb)) }
-    }
-}
-
-fn window_is_bound(verb: &'static str) -> Error {
-    let explanation = "a memory window is bound to the registration; invalidate or drop it first";
-    Error::os(verb, Errno::BUSY).explain(ErrorKind::InvalidState, explanation)
-}
-
-fn check_access(verb: &'static str, access: Access) -> Result<()> {
-    if access.contains(Access::FLUSH_PERSISTENT) {
-        let message = "access has FLUSH_PERSISTENT, but the device knows no persistent memory";
-        return Err(Error::new(ErrorKind::InvalidArgument, verb, message));
-    }
-    Ok(())
-}
-
-/// Does what pinning would: finds memory that is missing or read-only now, not in a later copy.
-fn fault_in(verb: &'static str, start: *mut u8, length: usize, access: Access) -> Result<()> {
-    let advice = if access.contains(Access::LOCAL_WRITE) {
-        Advice::LinuxPopulateWrite
-    } else {
-        Advice::LinuxPopulateRead
-    };
-    // SAFETY: it only reads a value.
-    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let skipped = start.addr() % page_size;
-    let first_page = start.wrapping_sub(skipped).cast();
-    // SAFETY: this advice changes no byte.
-    let populate = |length| unsafe { madvise(first_page, length, advice) };
-    match populate(length.saturating_add(skipped)) {
-        // Before Linux 5.14 the advice is unknown, even for no bytes.
-        Err(Errno::INVAL) if populate(0).is_err() => Ok(()),
-        Err(_) => Err(Error::os(verb, Errno::FAULT).explain(
-            ErrorKind::InvalidArgument,
-            format_args!("the {length} bytes at {start:p} are partly unmapped, or read-only though access has LOCAL_WRITE"),
-        )),
-        Ok(()) => Ok(()),
     }
 }
 

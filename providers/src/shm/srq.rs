@@ -7,10 +7,10 @@ use super::lock;
 use super::pool::Pool;
 use super::qp::{Qp, stuck_sender};
 use crate::contract::{
-    self, Error, ErrorKind, NewSharedRecvQueue, QpState, RecvRing, Result, Sge, SrqRequest,
+    self, Error, NewSharedRecvQueue, QpState, RecvRing, Result, Sge, SrqRequest,
 };
 use crate::queues::AnyRecvRing;
-use crate::soft::{Object, Subject, Ticket};
+use crate::soft::{Object, Subject, Ticket, check_srq_depth};
 use std::sync::Arc;
 
 pub(super) struct PoolRing {
@@ -104,13 +104,7 @@ impl contract::SharedRecvQueue for SharedRecvQueue {
         const VERB: &str = "modify_srq";
         self.host.check_process(VERB)?;
         let mut book = self.pool.book();
-        let (posted, most) = (book.outstanding(), self.host.quota.limits.max_srq_wr);
-        if !(posted..=most).contains(&depth) {
-            let message = format_args!(
-                "depth is {depth}, but {posted} receives are posted and the device's max_srq_wr is {most}"
-            );
-            return Err(Error::new(ErrorKind::InvalidArgument, VERB, message));
-        }
+        check_srq_depth(depth, book.outstanding(), &self.host.quota.limits)?;
         book.set_depth(depth);
         Ok(depth)
     }

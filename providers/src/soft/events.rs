@@ -17,6 +17,11 @@ pub(crate) enum Subject {
     Port(u8),
     QueuePair(u64),
     SharedRecvQueue(u64),
+    /// Its token is the program's choice, so another number tells two apart.
+    CompletionQueue {
+        token: u64,
+        identity: usize,
+    },
 }
 
 /// Its descriptor is readable exactly while an event waits.
@@ -29,7 +34,8 @@ pub(crate) struct Events {
 impl Events {
     pub(crate) fn new() -> io::Result<Self> {
         let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { queue: Mutex::default(), signal })
+        // A poll may raise one, and so need not allocate.
+        Ok(Self { queue: VecDeque::with_capacity(16).into(), signal })
     }
 
     pub(crate) fn raise(&self, kind: EventKind, subject: Subject) {
@@ -46,7 +52,9 @@ impl Events {
         let (kind, subject) = self.remove(VecDeque::pop_front)?;
         let element = match subject {
             Subject::Port(port) => port.into(),
-            Subject::QueuePair(token) | Subject::SharedRecvQueue(token) => token,
+            Subject::QueuePair(token)
+            | Subject::SharedRecvQueue(token)
+            | Subject::CompletionQueue { token, .. } => token,
         };
         Some(DeviceEvent { kind, element })
     }

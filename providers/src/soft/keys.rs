@@ -4,7 +4,7 @@
 //! bit marks a window's key, which is always remote and whose low 8 bits are the program's choice.
 
 use crate::contract::{Access, LocalKey, Placement, RemoteKey, Sge};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 const SLOT_SHIFT: u32 = 14;
@@ -259,12 +259,24 @@ pub(crate) struct KeyAllocator {
     freed: VecDeque<u32>,
     fresh: u32,
     issued: u32,
+    /// What draws keys at random instead, and the slots that are in use then.
+    scatter: Option<(fn() -> u64, BTreeSet<u32>)>,
 }
 
 impl KeyAllocator {
     /// `seed` keeps the keys of two devices apart.
     pub(crate) fn new(seed: u32) -> Self {
-        Self { freed: VecDeque::new(), fresh: 0, issued: seed }
+        Self { freed: VecDeque::new(), fresh: 0, issued: seed, scatter: None }
+    }
+
+    /// For keys that a stranger must not guess. The caller leaves a good part of the table free.
+    pub(crate) fn scattered(random: fn() -> u64) -> Self {
+        Self { scatter: Some((random, BTreeSet::new())), ..Self::new(0) }
+    }
+
+    /// What tells a new key from the earlier ones of its slot.
+    fn generation(&self) -> u32 {
+        self.scatter.as_ref().map_or(self.issued, |(random, _)| random() as u32)
     }
 
     /// The caller keeps the number of live keys within the table's size.
@@ -276,7 +288,7 @@ impl KeyAllocator {
         (start, length): (u64, u64),
         place: u64,
     ) -> (LocalKey, RemoteKey) {
-        let key = self.take_slot() | (self.issued % GENERATIONS + 1) << 1;
+        let key = self.take_slot() | (self.generation() % GENERATIONS + 1) << 1;
         table.entry(key).uses.store(0, Ordering::Relaxed);
         let rights = Rights::of_registration(access);
         self.publish(
@@ -300,7 +312,7 @@ impl KeyAllocator {
     /// The first key of a window, whose entry stays empty until it is bound.
     pub(super) fn reserve_window(&mut self) -> u32 {
         self.issued = self.issued.wrapping_add(1);
-        self.take_slot() | WINDOW | self.issued.wrapping_shl(8) & (WINDOW - 1)
+        self.take_slot() | WINDOW | self.generation().wrapping_shl(8) & (WINDOW - 1)
     }
 
     /// Fills an entry that is free or has been revoked.
@@ -322,6 +334,12 @@ impl KeyAllocator {
     }
 
     fn take_slot(&mut self) -> u32 {
+        while let Some((random, taken)) = &mut self.scatter {
+            let slot = random() as u32 >> SLOT_SHIFT;
+            if taken.insert(slot) {
+                return slot << SLOT_SHIFT;
+            }
+        }
         let slot = self.freed.pop_front().unwrap_or_else(|| {
             self.fresh += 1;
             self.fresh - 1
@@ -331,7 +349,10 @@ impl KeyAllocator {
 
     /// Takes back the slot of a key that has been revoked.
     pub(crate) fn recycle(&mut self, key: u32) {
-        self.freed.push_back(key >> SLOT_SHIFT);
+        match &mut self.scatter {
+            Some((_, taken)) => _ = taken.remove(&(key >> SLOT_SHIFT)),
+            None => self.freed.push_back(key >> SLOT_SHIFT),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Faults, keys};
 use crate::contract::{
     AtomicSupport, Capabilities, DeviceAttributes, Error, ErrorKind, Features, Mtu, PortAttributes,
-    Result,
+    PortState, Result,
 };
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,6 +12,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 const WINDOWS: u32 = 1 << 16;
 /// The most queue pairs in a multicast group, of all contexts together.
 pub(crate) const GROUP_MEMBERS: u32 = 64;
+/// InfiniBand's codes for a link that is disabled and one that is up.
+const PHYSICALLY_DOWN: u8 = 3;
+const PHYSICALLY_UP: u8 = 5;
 
 /// The `IBV_DEVICE_*` bits, and the features that each stands for.
 const CAPABILITY_FLAGS: [(u32, Features); 8] = [
@@ -169,8 +172,10 @@ impl Limits {
         }
     }
 
-    pub(crate) fn port_attributes(&self) -> PortAttributes {
+    pub(crate) fn port_attributes(&self, is_up: bool) -> PortAttributes {
         PortAttributes {
+            state: if is_up { PortState::ACTIVE } else { PortState::DOWN },
+            phys_state: if is_up { PHYSICALLY_UP } else { PHYSICALLY_DOWN },
             max_mtu: self.mtu,
             active_mtu: self.mtu,
             max_msg_sz: self.max_msg_sz,
@@ -188,6 +193,18 @@ impl Default for Limits {
     fn default() -> Self {
         Self::HIGHEST
     }
+}
+
+/// Refuses a new depth of a shared receive queue that is too small or too large.
+pub(crate) fn check_srq_depth(depth: u32, posted: u32, limits: &Limits) -> Result<()> {
+    let most = limits.max_srq_wr;
+    if (posted..=most).contains(&depth) {
+        return Ok(());
+    }
+    let message = format_args!(
+        "depth is {depth}, but {posted} receives are posted and the device's max_srq_wr is {most}"
+    );
+    Err(Error::new(ErrorKind::InvalidArgument, "modify_srq", message))
 }
 
 #[derive(Clone, Copy)]

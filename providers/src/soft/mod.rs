@@ -8,6 +8,7 @@ mod faults;
 mod keys;
 mod limits;
 mod matching;
+mod registering;
 mod retry;
 mod state;
 mod violation;
@@ -20,16 +21,31 @@ pub use faults::Faults;
 pub(crate) use faults::Plan;
 pub(crate) use keys::{Grant, KeyAllocator, KeyTable, Recent, Rights, Use, Visitor};
 pub use limits::Limits;
-pub(crate) use limits::{GROUP_MEMBERS, Object, Quota, Ticket};
+pub(crate) use limits::{GROUP_MEMBERS, Object, Quota, Ticket, check_srq_depth};
 pub(crate) use matching::{Stretch, stretches};
+pub(crate) use registering::{check_access, fault_in, window_is_bound};
 pub(crate) use retry::{Obstacle, Patience, Verdict};
 pub(crate) use state::{accepts_packets, merge};
 pub(crate) use violation::Violation;
 pub(crate) use windows::{Refused, Revoked, Windows};
 pub(crate) use work::{Held, HeldWork, Work};
 
+use nix::sys::signal::{SigSet, SigmaskHow};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{io, thread};
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts a thread that the program's signals never go to.
+pub(crate) fn spawn_unsignalled(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<thread::JoinHandle<()>> {
+    // It inherits the mask.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let spawned = thread::Builder::new().name(name.into()).spawn(body);
+    mask.thread_set_mask()?;
+    spawned
 }

@@ -84,7 +84,12 @@ impl HeldWork {
     }
 
     pub(crate) fn front(&self) -> Option<(&Held, &[Sge])> {
-        let held = self.queue.front()?;
+        self.get(0)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> Option<(&Held, &[Sge])> {
+        let held = self.queue.get(index)?;
         Some((held, &self.pieces[held.slot * self.limits.send_pieces as usize..][..held.pieces]))
     }
 

@@ -1,0 +1,162 @@
+//! One address of this process: its socket, its engine and its thread. Contexts share it.
+#![allow(unsafe_code)]
+
+use super::driver::Driver;
+use super::protocol::wire::UDP_PORT;
+use super::protocol::{Mad, Route};
+use super::socket::Socket;
+use crate::cm::fork::{PerProcess, Process};
+use crate::contract::{Error, ErrorKind, Features, Result};
+use crate::machine;
+use crate::soft::{Limits, Quota, lock, spawn_unsignalled};
+use std::collections::HashMap;
+use std::io;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, Once, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+/// Keys are drawn at random, so most of their table stays free.
+pub(super) const LIMITS: Limits = Limits {
+    features: Limits::HIGHEST.features.difference(Features::MULTICAST),
+    max_mr: 1 << 17,
+    max_mw: 1 << 16,
+    max_cq: 1 << 14,
+    ..Limits::HIGHEST
+};
+
+/// An entry stays until its port has let go of the address.
+static PORTS: PerProcess<Mutex<HashMap<IpAddr, Weak<Port>>>> = PerProcess::new();
+
+/// What listens on a port's queue pair 1. The port's thread calls it with no lock held, so it may
+/// use any verb, but traffic that nobody polls for waits meanwhile.
+pub trait Manager: Send + Sync {
+    /// Takes a datagram whose checksum is right. Anyone may have sent it.
+    fn receive(&self, source: IpAddr, mad: &Mad);
+    /// Runs after each datagram and at the times asked for, and gives the next such time.
+    fn tick(&self, now: Instant) -> Option<Instant>;
+}
+
+/// An open address.
+pub struct Port {
+    address: IpAddr,
+    pub(super) process: Process,
+    pub(super) driver: Arc<Driver>,
+    pub(super) quota: Quota,
+    pub(super) last_domain: AtomicU32,
+    thread: Option<JoinHandle<()>>,
+    /// Last, as fields are dropped in order, and the driver closes the socket.
+    _entry: Entry,
+}
+
+struct Entry(IpAddr, Process);
+
+impl Port {
+    /// This process's port at an address of the interface with that index.
+    pub(super) fn open(verb: &'static str, address: IpAddr, interface: u32) -> Result<Arc<Self>> {
+        static AT_EXIT: Once = Once::new();
+        // SAFETY: the handler is sound on any thread, at any time.
+        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(settle_all) });
+        loop {
+            let mut ports = lock(PORTS.get());
+            match ports.get(&address).map(Weak::upgrade) {
+                Some(Some(port)) => return Ok(port),
+                Some(None) => drop(ports),
+                None => {
+                    let port = Self::start(address, interface);
+                    let port = Arc::new(port.map_err(|cause| explain(verb, address, cause))?);
+                    ports.insert(address, Arc::downgrade(&port));
+                    return Ok(port);
+                }
+            }
+            thread::yield_now();
+        }
+    }
+
+    fn start(address: IpAddr, interface: u32) -> io::Result<Self> {
+        let driver = Arc::new(Driver::new(address, Socket::bind(address, interface)?)?);
+        let (runner, process) = (driver.clone(), Process::current());
+        Ok(Self {
+            address,
+            process,
+            thread: Some(spawn_unsignalled("rdma-verbs-roce", move || runner.run())?),
+            driver,
+            quota: Quota::new(LIMITS, None),
+            last_domain: AtomicU32::new(0),
+            _entry: Entry(address, process),
+        })
+    }
+
+    /// The address that it is bound to.
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// Hands queue pair 1 to `manager`, in place of any other. Not for a forked child.
+    pub fn set_manager(&self, manager: Weak<dyn Manager>) {
+        let mut state = self.driver.lock();
+        state.engine.listen_for_mads();
+        state.manager = Some(manager);
+    }
+
+    /// Sends a datagram to a peer's queue pair 1, at once. Not for a forked child.
+    pub fn send_mad(&self, route: &Route, mad: &Mad) {
+        self.driver.act(|state| state.engine.send_mad(route, mad));
+    }
+
+    /// Asks for a [tick](Manager::tick) no later than `time`. Not for a forked child.
+    pub fn tick_by(&self, time: Instant) {
+        let time = self.driver.time_of(time);
+        self.driver.act(|state| state.manager_due = state.manager_due.min(time));
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        let thread = self.thread.take();
+        if !self.process.is_current() {
+            // The thread is the parent's. Its share keeps the driver, whatever its state, untouched.
+            return std::mem::forget(thread);
+        }
+        self.driver.close();
+        // A manager may drop the last handle on the thread itself.
+        if let Some(thread) = thread.filter(|other| other.thread().id() != thread::current().id()) {
+            // A panic there has been printed already.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if self.1.is_current() {
+            lock(PORTS.get()).remove(&self.0);
+        }
+    }
+}
+
+/// A program may exit as soon as it has a message, whose acknowledgement still waits for a reply.
+extern "C" fn settle_all() {
+    let ports: Vec<_> = lock(PORTS.get()).values().filter_map(Weak::upgrade).collect();
+    ports.iter().for_each(|port| port.driver.settle());
+}
+
+fn explain(verb: &'static str, address: IpAddr, cause: io::Error) -> Error {
+    let error = Error::os(verb, cause);
+    match error.errno() {
+        libc::EADDRINUSE if machine::has_wildcard_roce_socket(address) => error.context(format_args!(
+            "UDP port {UDP_PORT} is taken on every address, as it is while the kernel's rdma_rxe \
+             module is loaded; use an rxe device, or unload the module, or run in another network \
+             namespace"
+        )),
+        libc::EADDRINUSE => error.context(format_args!(
+            "another process has UDP port {UDP_PORT} of {address}, and an address serves one \
+             process; give this one another address of this machine in {}",
+            super::VARIABLE
+        )),
+        libc::EADDRNOTAVAIL => error
+            .explain(ErrorKind::NoDevice, format_args!("{address} is not usable on this machine now")),
+        _ => error,
+    }
+}
