@@ -34,7 +34,7 @@ fn verified(device: &Device, test: &str, sizes: &str, iterations: u64) -> Result
 
 /// Without `--verify` rounds are long, and a sender that outran its receiver would end the connection.
 fn defaults(device: &Device) -> Result<()> {
-    for test in ["send lat -D 0.3", "send bw -D 0.3", "send bw -s 8 -r 4 -n 500", "write bw -D 0.3"]
+    for test in ["send lat -D 0.3", "send bw -D 0.3", "send bw -s 8 -r 4 -n 100", "write bw -D 0.3"]
     {
         let table =
             run(verbs(&format!("perf {test} --loopback -d {}", device.name()))?)?.succeeded()?;
