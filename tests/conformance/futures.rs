@@ -251,9 +251,15 @@ fn a_supplied_queue_waits_for_its_pool(device: &Device) -> Result<()> {
         assert_error(server.recv().await, ErrorKind::InvalidArgument, &["shared receive queue"]);
 
         let (requests, pool) = (rig.cq.shared_recv_queue(srq)?, rig.pool(1)?);
+        // The pool comes when a task waits already, and is empty then.
+        let (held, queue) = (pool.take().await, requests.clone());
+        let first = tokio::spawn(async move { queue.next().await });
+        sleep(QUIET).await;
         requests.supply(&pool)?;
+        drop(held);
+        sleep(QUIET).await;
         client.send(Inline(b"one")).await?;
-        let first = requests.next().await?;
+        let first = first.await??;
         assert_eq!((first.bytes(), first.queue_pair()), (&b"one"[..], server.id()));
 
         let second = tokio::spawn(async move { requests.next().await });
@@ -326,6 +332,18 @@ fn closing_and_failing_end_every_wait(device: &Device) -> Result<()> {
         let refused = a.post(Request::send(pool.take().await)).await.unwrap_err();
         assert_mentions(&refused, &["state ERR"]);
         drop(refused);
+        assert_all_return(&pool, 3).await;
+
+        let (idle, _peer) = rig.pair(1, 1)?;
+        let queue = idle.recv.clone();
+        let waiter = tokio::spawn(async move { queue.next().await });
+        sleep(QUIET).await;
+        idle.abort()?;
+        assert_error(waiter.await?, ErrorKind::InvalidState, &["state ERR"]);
+
+        let mut never_taken_over = rig.pd.rc_queue_pair(&rig.cq).build()?;
+        never_taken_over.post_recv(pool.take().await, 0)?;
+        drop(never_taken_over);
         assert_all_return(&pool, 3).await;
 
         let (no_room, _peer) = rig.pair(0, 0)?;

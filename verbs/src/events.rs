@@ -95,10 +95,8 @@ impl Context {
             )
         {
             let weak = self.queue_pairs().get(&id).cloned();
-            if let Some(handle) = weak.and_then(|weak| weak.upgrade())
-                && handle.may_have_failed()
-            {
-                handle.fail_because(Cause::Event(kind));
+            if let Some(handle) = weak.and_then(|weak| weak.upgrade()) {
+                handle.fail_if_still_failed(Some(Cause::Event(kind)));
             }
         }
         Ok(event)

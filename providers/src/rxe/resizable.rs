@@ -14,11 +14,14 @@ use crate::ring::Ring;
 use crate::uverbs::{self, CommandFile};
 use rdma_verbs_sys::rxe::{CreateCqResp, CreateSrqResp, MmapInfo, ResizeCqResp};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+const OUT_OF_REACH: &str =
+    "the resized ring could not be mapped; close this queue and make another";
 
 /// Maps the ring that a resize has just announced.
 fn map_successor(verb: &'static str, file: &CommandFile, place: MmapInfo) -> Result<Ring> {
-    map_ring(verb, file, place)
-        .map_err(|error| error.context("the queue is out of reach until a resize succeeds"))
+    map_ring(verb, file, place).map_err(|error| error.context(OUT_OF_REACH))
 }
 
 /// The driver's one answer to a size that is too small for the queue's entries.
@@ -29,7 +32,9 @@ fn explain(error: Error, size: u32, cause: &str) -> Error {
     }
 }
 
-pub(crate) struct CompletionQueue(uverbs::CompletionQueue);
+/// The flag is set once completions go to a ring that is not mapped. They must stay unseen, as the
+/// safe level goes on to cancel their requests.
+pub(crate) struct CompletionQueue(uverbs::CompletionQueue, AtomicBool);
 
 impl CompletionQueue {
     pub(super) fn create(
@@ -39,7 +44,7 @@ impl CompletionQueue {
         let (control, CreateCqResp { mi }) = uverbs::CompletionQueue::new(file, request)?;
         let ring = map_ring("create_cq", file, mi)?;
         Ok(NewCompletionQueue {
-            control: Box::new(Self(control)),
+            control: Box::new(Self(control, AtomicBool::new(false))),
             capacity: ring.capacity(),
             ring: completions_in(ring),
         })
@@ -64,6 +69,9 @@ impl contract::CompletionQueue for CompletionQueue {
     }
 
     fn resize(&self, ring: &mut CompletionRing, capacity: u32) -> Result<u32> {
+        if self.1.load(Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::InvalidState, "resize_cq", OUT_OF_REACH));
+        }
         let ResizeCqResp { mi } = (self.0.replace_ring(capacity)).map_err(|error| {
             explain(error, capacity, "fewer than the completions that are queued")
         })?;
@@ -72,7 +80,8 @@ impl contract::CompletionQueue for CompletionQueue {
         while ring.peek().is_some() {
             ring.advance();
         }
-        let successor = map_successor("resize_cq", self.0.file(), mi)?;
+        let successor = map_successor("resize_cq", self.0.file(), mi)
+            .inspect_err(|_| self.1.store(true, Ordering::Relaxed))?;
         let capacity = successor.capacity();
         *ring = completions_in(successor);
         Ok(capacity)

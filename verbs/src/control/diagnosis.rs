@@ -5,6 +5,7 @@ use crate::{
 };
 use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -218,7 +219,11 @@ impl From<Diagnosis> for Error {
 
 /// What has gone wrong on a queue pair since it was made or reset. It outlives the queue pair.
 #[derive(Default)]
-pub(crate) struct Failures(Mutex<Diagnosis>);
+pub(crate) struct Failures {
+    known: Mutex<Diagnosis>,
+    /// A task that waits on the queue pair with nothing posted, so that no flush would wake it.
+    watcher: Mutex<Option<Waker>>,
+}
 
 impl Failures {
     /// Keeps the first cause. A request's own failure says more than the news that follows from it,
@@ -255,7 +260,21 @@ impl Failures {
     }
 
     fn lock(&self) -> MutexGuard<'_, Diagnosis> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn watch(&self, waker: &Waker) {
+        let _earlier = self.watcher().replace(waker.clone());
+    }
+
+    pub(super) fn wake(&self) {
+        let watcher = self.watcher().take();
+        watcher.into_iter().for_each(Waker::wake);
+    }
+
+    fn watcher(&self) -> MutexGuard<'_, Option<Waker>> {
+        self.watcher.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

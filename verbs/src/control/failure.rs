@@ -40,12 +40,18 @@ impl QueuePairHandle {
         }
     }
 
-    /// Checks news of a failure that may be from before a reset.
-    pub(crate) fn may_have_failed(&self) -> bool {
+    /// Acts on news of a failure that may be from before a reset, and says whether it still holds.
+    pub(crate) fn fail_if_still_failed(&self, cause: Option<Cause>) -> bool {
+        let Ok(mut tracked) = self.lock("modify_qp") else { return false };
         let state = || self.provider().query().map(|attributes| attributes.state);
         // siw, which has no reset, still says RTS after it has failed to transmit.
-        !self.pd().context().has(Features::RESET)
-            || matches!(state(), Ok(None | Some(QpState::ERR)))
+        let holds = !self.pd().context().has(Features::RESET)
+            || matches!(state(), Ok(None | Some(QpState::ERR)));
+        if holds {
+            cause.into_iter().for_each(|cause| self.0.failures.note(cause));
+            let _ = self.enter_error(&mut tracked);
+        }
+        holds
     }
 
     /// Fails it for the end of a connection, unless a reset has parted the two. `is_ours` runs under
@@ -60,8 +66,11 @@ impl QueuePairHandle {
     pub(super) fn enter_error(&self, tracked: &mut Tracked) -> Result<()> {
         // First, so that no receive slips in behind the device's flush.
         self.enter(tracked, QpState::ERR);
+        let moved = self.provider().modify(&to_state(QpState::ERR));
+        // Last, as a poller that sees the link takes the move for done.
         self.note_link(tracked);
-        self.provider().modify(&to_state(QpState::ERR))?;
+        self.0.failures.wake();
+        moved?;
         if let Some(in_flight) = self.0.in_flight.get()
             && self.pd().context().has(Features::ERROR_IS_FINAL)
             && !self.pd().context().has(Features::RESET)

@@ -149,7 +149,7 @@ impl QueuePairHandle {
     pub fn query(&self) -> Result<QpAttributes> {
         let attributes = self.provider().query()?;
         if attributes.state == Some(QpState::ERR) && self.is_safe_level() {
-            self.fail();
+            self.fail_if_still_failed(None);
         }
         Ok(attributes)
     }

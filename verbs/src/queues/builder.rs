@@ -4,6 +4,7 @@ use super::ledger::Retirement;
 use super::service::{Rc, Service};
 use super::slots::{Connection, Cursor, Extra, Owner};
 use crate::control::InFlight;
+use crate::limits::invalid;
 use crate::{
     CompletionQueueHandle, ConnectOptions, ProtectionDomain, QpType, QueueLimits, QueuePair,
     RecvQueue, Result, SendQueue, SharedRecvQueueHandle, raw,
@@ -98,6 +99,10 @@ impl<T: Service> QueuePairBuilder<T> {
     ///
     /// Its limits are exactly those asked for, so a program meets the same ones on every device.
     pub fn build(&self) -> Result<QueuePair<T>> {
+        if self.srq.as_ref().is_some_and(|srq| srq.raw.pd().id() != self.pd.id()) {
+            let message = "the shared receive queue belongs to another protection domain";
+            return Err(invalid("create_qp", message));
+        }
         // siw gives a number out again at once. Holding one that is not free yet gets the next.
         let mut passed_over = Vec::new();
         loop {

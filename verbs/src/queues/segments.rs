@@ -118,6 +118,10 @@ where
             Ok(share) => share,
             Err(error) => return Err(Rejected { error, memory }),
         };
+        if !self.member_flags.is_empty() {
+            // Here the last segment can fail, and free them all, before the others are flushed.
+            self.slots.table().expect_late_completions();
+        }
         let opcode = operation(remote.start()).opcode();
         let stretch = |segment: &Segment| {
             let target = RemoteAddress {

@@ -76,6 +76,8 @@ impl CompletionQueue {
     }
 
     /// The next completion of the queues that were not taken over, for programs that post by tag.
+    ///
+    /// They wait here with their memory. Until the first call, cancelled ones are [abandoned](Self::abandoned).
     pub async fn next(&self) -> Result<Completion> {
         let _turn = self.0.turn.lock().await;
         poll_fn(|cx| self.hub().poll_message(cx, None)).await

@@ -4,7 +4,7 @@
 //! waker under that same lock. So no wake-up falls between the two.
 
 use crate::queues::QueueId;
-use crate::{Completion, Error, QueuePairId, Result};
+use crate::{Completion, Error, QueuePairId, Result, Status};
 use fnv::FnvHashMap;
 use slab::Slab;
 use std::any::Any;
@@ -30,6 +30,8 @@ struct Routes {
     lanes: FnvHashMap<QueueId, Lane>,
     /// For queues that were not handed over.
     strays: Lane,
+    /// Until the program asks for those, it has no use for what a queue that it dropped leaves.
+    wants_strays: bool,
     /// By the tag that each was posted with.
     operations: Slab<Progress>,
     abandoned: Option<UnboundedSender<Completion>>,
@@ -112,7 +114,10 @@ impl Hub {
     ) -> Poll<Result<Completion>> {
         self.poll_for(
             cx,
-            |routes| routes.lane(queue).inbox.pop_front(),
+            |routes| {
+                routes.wants_strays |= queue.is_none();
+                routes.lane(queue).inbox.pop_front()
+            },
             |routes| &mut routes.lane(queue).wants_message,
         )
     }
@@ -161,6 +166,11 @@ impl State {
             (lane.inbox, *strays) = strays.drain(..).partition(|stray| stray.queue == queue);
         }
         self.routes.lanes.insert(queue, lane);
+    }
+
+    pub(super) fn wake_lane(&mut self, queue: QueueId) {
+        let waiting = self.routes.lane(Some(queue)).wants_message.take();
+        self.routes.later.wake.extend(waiting);
     }
 
     pub(super) fn close_lane(&mut self, queue: QueueId, outstanding: usize) {
@@ -222,7 +232,13 @@ impl Routes {
 
     fn route(&mut self, completion: Completion) {
         let queue = completion.queue;
-        let lane = self.lanes.get_mut(&queue).unwrap_or(&mut self.strays);
+        let is_cancelled =
+            || completion.result().is_err_and(|error| error.status() == Status::CANCELLED);
+        let lane = match self.lanes.get_mut(&queue) {
+            Some(lane) => lane,
+            None if !self.wants_strays && is_cancelled() => return self.abandon(completion),
+            None => &mut self.strays,
+        };
         lane.wake(&mut self.later);
         if !lane.has_operations && lane.remaining.is_none() {
             return lane.inbox.push_back(completion);

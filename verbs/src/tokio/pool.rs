@@ -1,27 +1,36 @@
 use crate::Buffer;
 use std::future::poll_fn;
-use std::sync::Arc;
-use tokio::sync::Mutex;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A [pool](crate::BufferPool) that tasks share and wait on. Make it with `from`.
 #[derive(Clone, Debug)]
-pub struct BufferPool(Arc<Mutex<crate::BufferPool>>);
+pub struct BufferPool(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    pool: Mutex<crate::BufferPool>,
+    turn: tokio::sync::Mutex<()>,
+}
 
 impl BufferPool {
     /// Takes an empty buffer, as soon as there is one. Tasks are served in turn.
     pub async fn take(&self) -> Buffer {
-        let mut pool = self.0.lock().await;
-        poll_fn(|cx| pool.poll_take(cx)).await
+        let _turn = self.0.turn.lock().await;
+        poll_fn(|cx| self.pool().poll_take(cx)).await
     }
 
-    /// Takes an empty buffer if there is one, and no other task is before this one.
+    /// Takes an empty buffer if there is one, ahead of the tasks that wait.
     pub fn try_take(&self) -> Option<Buffer> {
-        self.0.try_lock().ok()?.take().ok()
+        self.pool().take().ok()
+    }
+
+    fn pool(&self) -> MutexGuard<'_, crate::BufferPool> {
+        self.0.pool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl From<crate::BufferPool> for BufferPool {
     fn from(pool: crate::BufferPool) -> Self {
-        Self(Arc::new(Mutex::new(pool)))
+        Self(Arc::new(Inner { pool: Mutex::new(pool), turn: tokio::sync::Mutex::default() }))
     }
 }

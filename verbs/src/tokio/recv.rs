@@ -59,6 +59,8 @@ impl<T: Service> RecvQueue<T> {
         if self.0.supply.set(pool.clone()).is_err() {
             return Err(crate::limits::invalid("supply", "the queue has a pool already"));
         }
+        // A task that waits already must now wait for the pool too.
+        self.0.cq.hub().with(|state| state.wake_lane(self.0.id));
         Ok(self.refill()?)
     }
 
@@ -96,6 +98,9 @@ impl<T: Service> RecvQueue<T> {
                 }
                 if let Some(error) = is_over {
                     return Poll::Ready(Err(error.into()));
+                }
+                if dead_end.is_none() && self.watch_for_failure(cx) {
+                    continue;
                 }
                 let Some(pool) =
                     self.0.supply.get().filter(|_| dead_end.is_none() && self.has_room())
@@ -136,6 +141,13 @@ impl<T: Service> RecvQueue<T> {
     /// Why it takes no receive, however long it waits.
     fn dead_end(&self) -> Option<PostError> {
         either!(&*self.queue(), queue => queue.refusal())
+    }
+
+    /// Has the task woken if the queue pair fails, and says whether it has just done so.
+    fn watch_for_failure(&self, cx: &Context<'_>) -> bool {
+        let Queue::Own(queue) = &*self.queue() else { return false };
+        queue.handle().failures().watch(cx.waker());
+        queue.refusal().is_some()
     }
 
     fn outstanding(&self) -> usize {

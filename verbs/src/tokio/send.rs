@@ -3,8 +3,8 @@ use crate::kind::{self, CarriedBy};
 use crate::queues::QueueId;
 use crate::service::{Rc, Service};
 use crate::{
-    Completion, Destination, Error, ErrorKind, PostError, Postable, QueuePairHandle, QueuePairId,
-    Region, Rejected, RemoteRegion, Request, Result, Segment, Shared, Sink, Source,
+    Completion, Destination, Error, ErrorKind, Features, PostError, Postable, QueuePairHandle,
+    QueuePairId, Region, Rejected, RemoteRegion, Request, Result, Segment, Shared, Sink, Source,
 };
 use std::collections::VecDeque;
 use std::fmt;
@@ -137,7 +137,8 @@ impl SendQueue<Rc> {
         segments: &[Segment],
         notice: Option<&[u8]>,
     ) -> Result<()> {
-        self.run_segments(segments, notice, |queue, part, notice, key| {
+        let is_confirmed = self.pd().context().has(Features::ORDERED_COMPLETIONS);
+        self.run_segments(segments, notice, is_confirmed, |queue, part, notice, key| {
             let source = source.clone();
             match notice {
                 Some(notice) => queue.post_write_segments_and_notify(source, to, part, notice, key),
@@ -155,7 +156,7 @@ impl SendQueue<Rc> {
         from: RemoteRegion,
         segments: &[Segment],
     ) -> Result<()> {
-        self.run_segments(segments, None, |queue, part, _, key| {
+        self.run_segments(segments, None, true, |queue, part, _, key| {
             queue
                 .post_read_segments(sink.clone(), from, part, key)
                 .map_err(|rejected| rejected.error)
@@ -164,10 +165,12 @@ impl SendQueue<Rc> {
     }
 
     /// Each part takes half of the queue, so that the device has the next while one completes.
+    /// `is_confirmed` says whether a part that completes is known to have landed.
     async fn run_segments(
         &self,
         segments: &[Segment],
         notice: Option<&[u8]>,
+        is_confirmed: bool,
         post: impl Fn(&mut crate::SendQueue, &[Segment], Option<&[u8]>, u64) -> Result<usize, PostError>,
     ) -> Result<()> {
         if segments.is_empty() {
@@ -190,11 +193,14 @@ impl SendQueue<Rc> {
                 continue;
             }
             let Some((operation, count)) = in_flight.pop_front() else { break };
-            operation.await?.result().map_err(|error| error.after(done))?;
+            operation
+                .await?
+                .result()
+                .map_err(|error| error.after(if is_confirmed { done } else { 0 }))?;
             done += count;
         }
         refusal.map_err(|error| {
-            Error::from(error).context(format_args!("it stopped after {done} segments"))
+            Error::from(error).context(format_args!("it stopped after {done} segments were posted"))
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Requests that the device will never complete.
 #![allow(unsafe_code)]
 
-use super::{Finished, Table};
+use super::{FREE, Finished, Table};
 use crate::{Completion, Status};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,7 +19,11 @@ impl Leftovers {
     ///
     /// The device has let go of the memory of every request of the table, now and to come.
     pub(in crate::queues) unsafe fn new(table: Arc<Table>, status: Status) -> Self {
-        Self { first: table.oldest.load(Ordering::Relaxed), table, status, passed: 0 }
+        // A poster that is still there has not said where it is, but the oldest follows a free slot.
+        let free = || table.slots.iter().rposition(|slot| slot.state() == FREE);
+        let stopped_at = table.oldest.load(Ordering::Relaxed);
+        let first = if status == Status::FLUSHED { free().unwrap_or(0) } else { stopped_at };
+        Self { first, table, status, passed: 0 }
     }
 
     /// Whether any operation is left.

@@ -38,7 +38,7 @@ impl Connection {
 
     /// A reset does not wait for shared receives, so this one may be from an earlier connection.
     pub(super) fn note_shared_failure(&self, status: Status) {
-        if self.unless_failed().is_none_or(|handle| handle.may_have_failed()) {
+        if self.unless_failed().is_none_or(|handle| handle.fail_if_still_failed(None)) {
             self.note_failure(Opcode::RECV, status);
         }
     }
