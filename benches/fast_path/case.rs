@@ -85,6 +85,9 @@ impl Call {
     }
 }
 
+/// A path, and all who are measured on it.
+pub type Field = (&'static Path, &'static mut [Contender]);
+
 pub struct Contender {
     pub name: String,
     side: Box<dyn Side>,

@@ -10,8 +10,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::case::{Call, Case, Contender, cases_of};
-use crate::path;
+use crate::case::{Call, Case, Contender, Field, cases_of};
 
 /// The argument with which this program starts itself under callgrind.
 pub const UNDER_CALLGRIND: &str = "under-callgrind";
@@ -36,7 +35,7 @@ pub fn supervise(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn run(paths: &mut [(&path::Path, Vec<Contender>)], folder: &Path) -> Result<()> {
+pub fn run(fields: impl Iterator<Item = Result<Field>>, folder: &Path) -> Result<()> {
     let mut dumps = 0;
     let mut instructions = || {
         dump_counts();
@@ -44,7 +43,8 @@ pub fn run(paths: &mut [(&path::Path, Vec<Contender>)], folder: &Path) -> Result
         total(&folder.join(format!("{DUMP}.{dumps}")))
     };
     let mut counts = Vec::new();
-    for (path, contenders) in paths {
+    for field in fields {
+        let (path, contenders) = field?;
         for case in cases_of(path)? {
             let mut sides = BTreeMap::new();
             for contender in &mut *contenders {

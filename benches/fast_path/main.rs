@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::case::Contender;
+use crate::case::{Contender, Field};
 use crate::path::{PATHS, shape};
 use crate::queues::{Datagram, Plain, Queues, Shared};
 use crate::safe::{Kept, Pooled, Safe};
@@ -27,14 +27,17 @@ fn main() -> Result<()> {
         folder.context("this needs rxe, siw and a peer; run `cargo xtask bench fast-path`")?;
     match env::args().nth(1).as_deref() {
         Some("count") => count::supervise(&folder),
-        Some(count::UNDER_CALLGRIND) => count::run(&mut contenders(&folder)?, &folder),
-        _ => time::run(&mut contenders(&folder)?, &folder),
+        Some(count::UNDER_CALLGRIND) => count::run(contenders(&folder), &folder),
+        _ => time::run(contenders(&folder), &folder),
     }
 }
 
 /// For each path, our levels and each build of `peer.c` in the folder's `peers` that it supports.
-fn contenders(folder: &Path) -> Result<Vec<(&'static path::Path, Vec<Contender>)>> {
-    let on_path = |path: &'static path::Path| {
+///
+/// A path is opened when its turn comes, and stays open. siw's start threads, after which the C
+/// library's `write` costs the peer more, so those come last.
+fn contenders(folder: &Path) -> impl Iterator<Item = Result<Field>> {
+    let on_path = move |path: &'static path::Path| {
         let mut contenders = match path.shape {
             shape::PLAIN => levels::<{ shape::PLAIN }, Plain>(path)?,
             shape::SHARED => levels::<{ shape::SHARED }, Shared>(path)?,
@@ -48,9 +51,9 @@ fn contenders(folder: &Path) -> Result<Vec<(&'static path::Path, Vec<Contender>)
                 contenders.push(Contender::new(path, &name, || peer::Peer::open(&library, path))?);
             }
         }
-        Ok((path, contenders))
+        Ok((path, contenders.leak()))
     };
-    PATHS.iter().map(on_path).collect()
+    PATHS.iter().map(on_path)
 }
 
 fn levels<const SHAPE: u8, Q: Queues + 'static>(path: &path::Path) -> Result<Vec<Contender>> {

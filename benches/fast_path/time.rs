@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use criterion::{Criterion, SamplingMode};
 
-use crate::case::{Call, Case, Contender, cases_of};
-use crate::path;
+use crate::case::{Call, Case, Contender, Field, cases_of};
 
-pub fn run(paths: &mut [(&path::Path, Vec<Contender>)], folder: &Path) -> Result<()> {
+pub fn run(fields: impl Iterator<Item = Result<Field>>, folder: &Path) -> Result<()> {
     let criterion = Criterion::default().output_directory(&folder.join("criterion"));
     let mut criterion = criterion.configure_from_args();
-    for (path, contenders) in paths {
+    for field in fields {
+        let (path, contenders) = field?;
         for case in cases_of(path)? {
             let mut group = criterion.benchmark_group(format!("{}_{}", path.name, case.name));
             group.sampling_mode(SamplingMode::Flat);
