@@ -14,6 +14,7 @@ pub fn add(suite: &mut Suite) {
         link_is_off_or_has_no_carrier.only(Provider::Rxe).in_guest(),
         interface_has_no_address.only(Provider::Rxe).in_guest(),
         gid_slot_is_empty_or_has_no_owner.only(Provider::Rxe).in_guest(),
+        connection_is_made_again_after_an_outage.only(Provider::Rxe).in_guest(),
         gid_moves_to_another_slot.only(Provider::Rxe).in_guest(),
         interface_is_in_another_namespace.only(Provider::Siw).in_guest(),
         rxe_was_made_in_another_namespace.only(Provider::Rxe).in_guest(),
@@ -44,6 +45,23 @@ fn link_is_off_or_has_no_carrier(_: &Device) -> Result<()> {
     let connected = Safe::open(device, &Setup::default())?.qp.connect(&peer);
     doctor.examine(device)?.fault("port").agrees_with(connected, &[near, "no carrier"]);
     Ok(())
+}
+
+fn connection_is_made_again_after_an_outage(_: &Device) -> Result<()> {
+    let cable = Cable::new(Provider::Rxe)?;
+    let (mut a, mut b) = Safe::pair_with(&cable.device, &Setup::patient())?;
+    // It waits for a receive, so it is under way when the link goes.
+    a.post(1, Op::Send, &[])?;
+    ip(&format!("link set {} down", cable.near))?;
+    let failure = next_completion(&mut a.cq).result().expect_err("the link is down");
+    assert_mentions(failure, &["the local port is down"]);
+
+    ip(&format!("link set {} up", cable.near))?;
+    cable.await_port(PortState::ACTIVE)?;
+    a.qp.reset()?;
+    b.qp.reset()?;
+    connect(&a.qp, &b.qp)?;
+    exchange(&mut a, &mut b)
 }
 
 /// Waits until the table, which follows the interface with a delay, has exactly these slots.

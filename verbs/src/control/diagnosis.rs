@@ -175,6 +175,7 @@ impl Diagnosis {
         let status = if self.is_secondary() { self.first_failure() } else { Some(self.status) };
         Some(match (status, self.first) {
             (Some(Status::RETRY_EXCEEDED), _) => link.why_silent(),
+            (Some(Status::LOCAL_OPERATION), _) if link.is_port_down => "the local port is down",
             (Some(Status::RNR_RETRY_EXCEEDED), _) if link.rnr_retries == 0 => {
                 "rnr_retries is 0, so a receive that is late by any time fails the send"
             }
