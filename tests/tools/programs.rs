@@ -90,6 +90,13 @@ impl<'a> Table<'a> {
     /// Starts a server, and waits until it listens.
     pub fn serve(&self, tool: Tool, arguments: &str) -> Result<Running> {
         let mut server = self.start(tool, arguments)?;
+        self.await_listener(&mut server)?;
+        Ok(server)
+    }
+
+    /// Waits until the port is listened on, in the server's network namespace.
+    pub fn await_listener(&self, server: &mut Running) -> Result<()> {
+        let net = format!("/proc/{}/net", server.pid());
         let port = format!(":{:04X}", self.port);
         let listens = |line: &str| {
             let fields: Vec<_> = line.split_whitespace().collect();
@@ -97,11 +104,10 @@ impl<'a> Table<'a> {
         };
         eventually("the server to listen", || {
             ensure!(server.child.try_wait()?.is_none(), "the server ended: {:?}", server.wait()?);
-            let sockets =
-                fs::read_to_string("/proc/net/tcp")? + &fs::read_to_string("/proc/net/tcp6")?;
+            let sockets = fs::read_to_string(format!("{net}/tcp"))?
+                + &fs::read_to_string(format!("{net}/tcp6"))?;
             Ok(sockets.lines().any(listens).then_some(()))
-        })?;
-        Ok(server)
+        })
     }
 }
 

@@ -3,9 +3,10 @@
 use crate::link::Role;
 use anyhow::{Context, Result, ensure};
 use nix::sys::{prctl, signal::Signal};
+use rdma_verbs::Device;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::{Command, Stdio};
+use std::process::{self, Command, Stdio};
 use std::{env, io};
 
 /// Marks the server, whose standard input is its end of the connection.
@@ -26,6 +27,7 @@ pub fn run(end: impl FnOnce(TcpStream, Role) -> Result<()>) -> Result<()> {
     let mut server = Command::new(env::current_exe()?)
         .args(env::args_os().skip(1))
         .env(SERVER_VARIABLE, "1")
+        .envs(second_roce_address().map(|address| ("RDMA_VERBS_ROCE", address.to_string())))
         .stdin(OwnedFd::from(far))
         .stdout(Stdio::null())
         .spawn()
@@ -38,6 +40,15 @@ pub fn run(end: impl FnOnce(TcpStream, Role) -> Result<()>) -> Result<()> {
     result?;
     ensure!(status.success(), "the server process failed ({status})");
     Ok(())
+}
+
+/// An address serves one process, so on `roce_lo` the server needs one of its own.
+fn second_roce_address() -> Option<Ipv4Addr> {
+    const NAME: &str = "roce_lo";
+    let is_used = env::args_os().any(|word| word.as_encoded_bytes().ends_with(NAME.as_bytes()))
+        || Device::find_default().is_ok_and(|device| device.name() == NAME);
+    // A process id has at most 22 bits.
+    is_used.then(|| Ipv4Addr::from_bits(Ipv4Addr::new(127, 128, 0, 0).to_bits() + process::id()))
 }
 
 fn connected_pair() -> io::Result<(TcpStream, TcpStream)> {

@@ -25,6 +25,7 @@ pub const PACKAGES: &[&str] = &[
     "libibverbs-dev",
     "linux-libc-dev",
     "rdmacm-utils",
+    "tshark",
 ];
 
 #[derive(Args)]

@@ -201,13 +201,13 @@ impl Requester {
         }
         let payload = current.work.length.min(terms.mtu());
         let is_fenced = packet == 0 && current.work.has(SendFlags::FENCE);
-        if !self.window.admits(psn - self.acked, payload)
+        let end = first + current.part(terms, packet).1;
+        if psn != self.acked && !self.window.admits(end - 1 - self.acked, payload)
             || is_fenced && !self.fetches.is_empty()
             || class == Class::Fetch && self.fetches.len() >= terms.initiator_depth.max(1).into()
         {
             return Ok(None);
         }
-        let end = first + current.part(terms, packet).1;
         let is_last = end == first + current.packets(terms);
         let goes_on = || {
             let follows =

@@ -23,6 +23,8 @@ pub(super) struct Window {
     credit: u64,
     /// Losses before this packet are part of one that it has shrunk for.
     recovered_at: u64,
+    /// The path still holds packets that the peer will drop, so only a few follow them.
+    is_clearing: bool,
     /// The size of the peer's socket buffer, which is taken to be that of this side's.
     buffer: u64,
     round_trip: Option<Nanos>,
@@ -37,6 +39,7 @@ impl Window {
             threshold: LARGEST,
             credit: 0,
             recovered_at: 0,
+            is_clearing: false,
             buffer: buffer as u64,
             round_trip: None,
             timed: None,
@@ -47,7 +50,8 @@ impl Window {
     #[inline]
     pub(super) fn admits(&self, in_flight: u64, payload: u32) -> bool {
         let charge = 2 * u64::from(payload) + PACKET_OVERHEAD;
-        in_flight < self.size && in_flight * charge < self.buffer
+        in_flight < if self.is_clearing { SMALLEST } else { self.size }
+            && in_flight * charge < self.buffer
     }
 
     /// Notes a packet that leaves for the first time, and will be answered.
@@ -63,6 +67,7 @@ impl Window {
             let sample = now.saturating_sub(sent);
             self.round_trip = Some(self.round_trip.map_or(sample, |mean| (7 * mean + sample) / 8));
         }
+        self.is_clearing = false;
         if self.size < self.threshold {
             self.size = (self.size + count).min(self.threshold);
         } else if self.size < LARGEST {
@@ -75,7 +80,7 @@ impl Window {
 
     /// Notes that everything from `lost` up to `sent` must go again.
     pub(super) fn back_off(&mut self, lost: u64, sent: u64) {
-        self.timed = None;
+        (self.timed, self.is_clearing) = (None, true);
         if lost >= self.recovered_at {
             // The buffer may have kept the flight far below the size.
             let used = self.size.min((sent - lost).max(self.size / 2));
