@@ -114,9 +114,10 @@ impl Suite {
         self.0.iter_mut().for_each(|case| case.providers = vec![provider]);
     }
 
-    /// Runs every case so far on `roce` too, outside the guest. Other cases do only if they name it.
+    /// Runs the cases so far that suit `shm0` on `roce` too, outside the guest. Others must name it.
     pub fn also_on_roce(&mut self) {
-        self.0.iter_mut().for_each(|case| case.on_roce = !is_guest());
+        let suits = |case: &Case| !is_guest() && case.providers.contains(&Provider::Shm);
+        self.0.iter_mut().for_each(|case| case.on_roce = suits(case));
     }
 
     /// Runs the cases that the command line selects.

@@ -109,18 +109,13 @@ impl QueuePairHandle {
     fn note_link(&self, tracked: &Tracked) {
         let (context, set) = (self.pd().context(), &tracked.attributes);
         let path = set.path.unwrap_or_default();
-        let source = |index: u8| context.query_gid(tracked.port, index.into()).ok();
         // On RoCE the kernel replaces the hop limit with that of its route.
         let route_in_use = || self.provider().query().ok()?.path?.route;
         self.0.failures.note_link(|| Link {
             qp_type: self.qp_type(),
             qp_number: self.number(),
             peer_qp_number: set.dest_qp_number.unwrap_or(0),
-            gid: path
-                .route
-                .and_then(|route| source(route.source_gid_index))
-                .unwrap_or_default()
-                .gid,
+            gid: tracked.source_gid,
             peer_gid: path.route.map(|route| route.dest_gid).unwrap_or_default(),
             peer_lid: path.dest_lid,
             mtu: set.path_mtu.unwrap_or_default(),

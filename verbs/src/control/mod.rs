@@ -90,6 +90,8 @@ pub(crate) struct Tracked {
     /// All that were set since RESET.
     pub(crate) attributes: QpAttributes,
     pub(crate) offer: Option<Offer>,
+    /// That of the path. A poll that meets a failure needs it, and must not allocate.
+    source_gid: Gid,
     groups: Vec<(Gid, u16)>,
     /// The connection manager's part.
     connection: Option<Box<dyn Any + Send + Sync>>,
@@ -248,6 +250,10 @@ impl QueuePairHandle {
     }
 
     fn record(&self, tracked: &mut Tracked, attributes: &QpAttributes, state: QpState) {
+        if let Some(route) = attributes.path.and_then(|path| path.route) {
+            let source = self.pd().context().query_gid(tracked.port, route.source_gid_index.into());
+            tracked.source_gid = source.unwrap_or_default().gid;
+        }
         tracked.attributes.merge(attributes);
         tracked.port = attributes.port.unwrap_or(tracked.port);
         self.enter(tracked, state);
