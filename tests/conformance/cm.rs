@@ -12,12 +12,12 @@ use std::time::Duration;
 pub fn add(suite: &mut Suite) {
     cases!(suite:
         every_address_connects_and_carries_private_data,
-        wildcard_serves_the_device_and_loopback,
+        wildcard_serves_the_device_and_loopback.except(Provider::Roce),
         both_ends_and_their_options_set_the_terms,
         refusals_say_who_refused,
         silent_listener_times_out,
         bad_arguments_are_refused_by_name,
-        full_backlog_rejects.only(Provider::Shm),
+        full_backlog_rejects.except(Provider::Rxe).except(Provider::Siw),
         unusable_addresses_are_explained.only(Provider::Rxe).in_guest(),
     );
 }
@@ -26,7 +26,11 @@ fn every_address_connects_and_carries_private_data(device: &Device) -> Result<()
     let is_iwarp = device.transport() == Transport::IWARP;
     let longest = if is_iwarp { (251, 251) } else { (56, 196) };
     let addresses = addresses_of(device)?;
-    assert!(addresses.iter().any(SocketAddr::is_ipv4) && addresses.iter().any(SocketAddr::is_ipv6));
+    assert!(addresses.iter().any(SocketAddr::is_ipv4));
+    assert!(
+        addresses.iter().any(SocketAddr::is_ipv6) || is_roce(device),
+        "only it has one address"
+    );
     for (address, (ask, grant)) in addresses.into_iter().zip([longest, (3, 0), (0, 5)]) {
         let (ask, grant) = (pattern(1, ask), pattern(2, grant));
         // A link-local address is of no use until its interface has checked that it is unique.
@@ -195,7 +199,7 @@ fn full_backlog_rejects(device: &Device) -> Result<()> {
         answer(&listener, b"")
     };
     let (_, (_, connection)) = together(|| dial(listener.local_addr(), b"first"), serve)?;
-    assert_eq!(connection.private_data(), b"first");
+    assert_carries(device, connection.private_data(), b"first", 56);
     Ok(())
 }
 

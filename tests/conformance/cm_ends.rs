@@ -21,6 +21,10 @@ pub fn is_shm(device: &Device) -> bool {
     device.provider() == Some(Provider::Shm)
 }
 
+pub fn is_roce(device: &Device) -> bool {
+    device.provider() == Some(Provider::Roce)
+}
+
 pub fn listen(device: &Device) -> Result<Listener> {
     Ok(Listener::bind(ipv4_of(device)?)?)
 }
@@ -43,7 +47,7 @@ pub fn soon(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
 #[track_caller]
 pub fn assert_carries(device: &Device, got: &[u8], sent: &[u8], padded_length: usize) {
     let mut expected = sent.to_vec();
-    if device.provider() == Some(Provider::Rxe) {
+    if device.provider() == Some(Provider::Rxe) || is_roce(device) {
         expected.resize(padded_length, 0);
     }
     assert_eq!(got, expected);

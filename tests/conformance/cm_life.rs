@@ -11,12 +11,13 @@ use std::{fs, thread};
 pub fn add(suite: &mut Suite) {
     cases!(suite:
         either_end_disconnects_or_closes,
-        killed_peer_is_a_disconnect,
+        // On roce a killed process sends nothing, and a child cannot have its parent's address.
+        killed_peer_is_a_disconnect.except(Provider::Roce),
+        forked_child_disturbs_nothing.except(Provider::Roce),
         reset_queue_pairs_connect_again.needs(Features::RESET),
-        forked_child_disturbs_nothing,
         cycles_leave_nothing_behind,
         thousand_connections_share_few_descriptors.only(Provider::Shm),
-        new_listener_takes_over_a_port_in_use_by_old_connections.only(Provider::Shm),
+        new_listener_takes_over_a_port_in_use_by_old_connections.except(Provider::Rxe).except(Provider::Siw),
         idle_connection_wakes_no_thread.only(Provider::Shm),
         removed_device_ends_everything.only(Provider::Rxe).in_guest(),
         removed_device_ends_everything.only(Provider::Siw).in_guest(),

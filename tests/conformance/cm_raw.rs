@@ -55,18 +55,20 @@ fn one_thread_connects_migrates_and_disconnects(device: &Device) -> Result<()> {
     assert!(listener.device()?.is_none() && far.try_event()?.is_none());
     let port = listener.addresses()?.local.expect("listening binds").port();
 
-    // One listener and one channel serve shm0, whatever else they serve.
-    let visitor = resolved(&near, ([127, 0, 0, 1], port).into())?;
+    // One listener and one channel serve shm0, whatever else they serve. A roce device on a
+    // loopback address takes its place for clients.
+    let host = if is_roce(device) { ipv4_of(device)?.ip() } else { [127, 0, 0, 1].into() };
+    let visitor = resolved(&near, (host, port).into())?;
     visitor.connect(&Parameters::default())?;
     expect(&far, &listener, EventKind::CONNECT_REQUEST)
         .request
         .expect("it has an id")
         .reject(b"no")?;
     let rejection = expect(&near, &visitor, EventKind::REJECTED);
-    assert_eq!(
-        (rejection.status, &rejection.parameters.private_data[..]),
-        (reason::REFUSED, &b"no"[..])
-    );
+    assert_eq!(rejection.status, reason::REFUSED);
+    let (own, _) = visitor.device()?.expect("it has been resolved");
+    assert_eq!(own.name(), if is_roce(device) { device.name() } else { "shm0" });
+    assert_carries(own, &rejection.parameters.private_data, b"no", 148);
 
     let active = resolved(&near, (ipv4_of(device)?.ip(), port).into())?;
     assert_eq!(active.device()?.map(|(own, port)| (own.name(), port)), Some((device.name(), 1)));

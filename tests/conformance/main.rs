@@ -57,6 +57,10 @@ fn main() -> ExitCode {
         segments::add,
         atomic::add,
         batch::add,
+        cm::add,
+        cm_life::add,
+        cm_raw::add,
+        cm_tokio::add,
         commands::add,
         connect::add,
         datagram::add,
@@ -92,8 +96,5 @@ fn main() -> ExitCode {
         add(&mut suite);
     }
     suite.also_on_roce();
-    for add in [cm::add, cm_life::add, cm_raw::add, cm_tokio::add] {
-        add(&mut suite);
-    }
     suite.run()
 }

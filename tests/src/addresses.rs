@@ -11,6 +11,9 @@ pub fn addresses_of(device: &Device) -> Result<Vec<SocketAddr>> {
     if device.provider() == Some(Provider::Shm) {
         return Ok(vec![(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()]);
     }
+    if device.provider() == Some(Provider::Roce) {
+        return Ok(vec![(device.open()?.select_gid(1, None)?.gid.to_ip(), 0).into()]);
+    }
     let interface = device.interface(1).context("the device has no interface")?;
     let own = getifaddrs()?.filter(|own| own.interface_name == interface);
     let addresses = own.filter_map(|own| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{env, fmt};
 
 /// Names the default device.
-const DEVICE_VARIABLE: &str = "RDMA_VERBS_DEVICE";
+pub(crate) const DEVICE_VARIABLE: &str = "RDMA_VERBS_DEVICE";
 
 /// An RDMA device, not yet opened.
 ///

@@ -54,10 +54,18 @@ open_enum! {
 
 /// The status of a rejection, as InfiniBand numbers them. iWARP gives a negative errno instead.
 pub mod reason {
+    /// The peer has stopped waiting, and withdraws its request.
+    pub const TIMEOUT: i32 = 4;
+    /// The peer knows no such request.
+    pub const UNKNOWN_ID: i32 = 6;
     /// Nobody listens on the port.
     pub const NO_LISTENER: i32 = 8;
     /// The peer still has a connection with this queue pair number.
     pub const STALE_CONNECTION: i32 = 10;
+    /// The request names other addresses than its packet had.
+    pub const WRONG_ADDRESS: i32 = 12;
+    /// The peer's interface does not carry packets of the path's MTU.
+    pub const WRONG_MTU: i32 = 26;
     /// The peer's program has refused.
     pub const REFUSED: i32 = 28;
 }

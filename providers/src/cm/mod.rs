@@ -7,7 +7,10 @@
 
 mod event;
 pub mod fork;
+mod inbox;
+pub mod roce;
 pub mod shm;
+mod stage;
 pub mod ucma;
 
 pub use event::{Event, EventKind, Key, Parameters, reason};

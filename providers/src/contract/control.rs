@@ -15,7 +15,7 @@ use std::any::Any;
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// A device that can be opened.
-pub trait Device: Send + Sync {
+pub trait Device: Any + Send + Sync {
     /// Its name and kind.
     fn info(&self) -> &DeviceInfo;
     /// Whether any port is active. It needs no permission to open the device.

@@ -26,6 +26,13 @@ pub struct Device {
     address: IpAddr,
 }
 
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.info.name, &self.interface, self.address)
+            == (&other.info.name, &other.interface, other.address)
+    }
+}
+
 /// The devices that the environment asks for. Each is named after its interface or, if an earlier one
 /// has that name, after its address.
 pub fn listed() -> Result<Vec<Device>> {

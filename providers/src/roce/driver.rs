@@ -4,7 +4,7 @@
 //! lock and no packet wakes it. It only looks once in a lease whether the polls go on.
 
 use super::port::Manager;
-use super::protocol::{Engine, NEVER, Nanos};
+use super::protocol::{Engine, Mad, NEVER, Nanos, Route};
 use super::socket::{Receiver, Sender, Socket};
 use crate::cm::fork::Uninherited;
 use crate::soft::lock;
@@ -14,7 +14,7 @@ use rustix::time::{
 };
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -34,7 +34,7 @@ pub(super) struct State {
     /// When the thread's timer rings.
     alarm: Nanos,
     vigil_ends: Nanos,
-    pub(super) manager: Option<Weak<dyn Manager>>,
+    pub(super) manager: Option<Arc<dyn Manager>>,
     pub(super) manager_due: Nanos,
 }
 
@@ -286,15 +286,14 @@ impl Driver {
         }
     }
 
-    /// Gives the manager one datagram, if there is one, and a tick.
+    /// Gives the manager a turn, with one datagram if there is one.
     fn serve_manager(&self, mut state: MutexGuard<'_, State>) {
-        let (manager, mad) =
-            (state.manager.as_ref().and_then(Weak::upgrade), state.engine.take_mad());
+        let (manager, mad) = (state.manager.clone(), state.engine.take_mad());
         state.manager_due = NEVER;
         drop(state);
         let Some(manager) = manager else { return };
-        mad.inspect(|(source, mad)| manager.receive(*source, mad));
-        if let Some(next) = manager.tick(Instant::now()) {
+        let send = |route: &Route, mad: &Mad| self.act(|state| state.engine.send_mad(route, mad));
+        if let Some(next) = manager.serve(mad, &send) {
             let mut state = self.lock();
             state.manager_due = state.manager_due.min(self.time_of(next));
         }

@@ -9,6 +9,7 @@ use crate::cm::fork::{PerProcess, Process};
 use crate::contract::{Error, ErrorKind, Features, Result};
 use crate::machine;
 use crate::soft::{Limits, Quota, lock, spawn_unsignalled};
+use std::any::Any;
 use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
@@ -29,13 +30,11 @@ pub(super) const LIMITS: Limits = Limits {
 /// An entry stays until its port has let go of the address.
 static PORTS: PerProcess<Mutex<HashMap<IpAddr, Weak<Port>>>> = PerProcess::new();
 
-/// What listens on a port's queue pair 1. The port's thread calls it with no lock held, so it may
-/// use any verb, but traffic that nobody polls for waits meanwhile.
-pub trait Manager: Send + Sync {
-    /// Takes a datagram whose checksum is right. Anyone may have sent it.
-    fn receive(&self, source: IpAddr, mad: &Mad);
-    /// Runs after each datagram and at the times asked for, and gives the next such time.
-    fn tick(&self, now: Instant) -> Option<Instant>;
+/// What listens on a port's queue pair 1. It must not hold its port, whose thread calls it.
+pub trait Manager: Any + Send + Sync {
+    /// Runs with each datagram, which anyone may have sent, and at the times asked for. It gives the
+    /// next such time. No lock is held, but traffic that nobody polls for waits meanwhile.
+    fn serve(&self, mad: Option<(IpAddr, Mad)>, send: &dyn Fn(&Route, &Mad)) -> Option<Instant>;
 }
 
 /// An open address.
@@ -93,11 +92,11 @@ impl Port {
         self.address
     }
 
-    /// Hands queue pair 1 to `manager`, in place of any other. Not for a forked child.
-    pub fn set_manager(&self, manager: Weak<dyn Manager>) {
+    /// What has queue pair 1, from the first call until the port closes. Not for a forked child.
+    pub fn manager(&self, make: impl FnOnce() -> Arc<dyn Manager>) -> Arc<dyn Manager> {
         let mut state = self.driver.lock();
         state.engine.listen_for_mads();
-        state.manager = Some(manager);
+        state.manager.get_or_insert_with(make).clone()
     }
 
     /// Sends a datagram to a peer's queue pair 1, at once. Not for a forked child.
@@ -105,8 +104,8 @@ impl Port {
         self.driver.act(|state| state.engine.send_mad(route, mad));
     }
 
-    /// Asks for a [tick](Manager::tick) no later than `time`. Not for a forked child.
-    pub fn tick_by(&self, time: Instant) {
+    /// Has the manager [serve](Manager::serve) no later than `time`. Not for a forked child.
+    pub fn serve_by(&self, time: Instant) {
         let time = self.driver.time_of(time);
         self.driver.act(|state| state.manager_due = state.manager_due.min(time));
     }
@@ -120,8 +119,7 @@ impl Drop for Port {
             return std::mem::forget(thread);
         }
         self.driver.close();
-        // A manager may drop the last handle on the thread itself.
-        if let Some(thread) = thread.filter(|other| other.thread().id() != thread::current().id()) {
+        if let Some(thread) = thread {
             // A panic there has been printed already.
             let _ = thread.join();
         }

@@ -57,6 +57,13 @@ impl ConnectError {
                 error: error(ErrorKind::Refused, format_args!("{peer} refused the connection")),
                 refusal: Some(Refusal::Rejected { private_data }),
             },
+            (EventKind::REJECTED, reason::WRONG_MTU) => error(
+                ErrorKind::Refused,
+                format_args!(
+                    "the network interface of {peer} has a lower MTU than that of {device}; give both the same"
+                ),
+            )
+            .into(),
             (EventKind::REJECTED, _) => error(
                 ErrorKind::Refused,
                 format_args!(

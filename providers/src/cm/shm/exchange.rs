@@ -1,9 +1,10 @@
 //! All of a process's ids and trunks, and the handshake between them.
 
-use super::inbox::Inbox;
 use super::message::{END, Message, READY, REQUEST, RESPONSE};
 use super::trunk::{Role, Trunk};
 use crate::cm::fork::Uninherited;
+use crate::cm::inbox::Inbox;
+use crate::cm::stage::Stage;
 use crate::cm::{Addresses, Event, EventKind, Key, Parameters, reason};
 use crate::contract::AckTimeout;
 use crate::shm::{Address, random};
@@ -12,23 +13,6 @@ use rustix::net::{SocketFlags, accept_with};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
-    New,
-    Bound,
-    Listening,
-    AddressResolved,
-    RouteResolved,
-    /// The client's stages.
-    RequestSent,
-    ResponseReceived,
-    /// The server's stages.
-    RequestReceived,
-    ResponseSent,
-    Established,
-    Ended,
-}
 
 pub(super) struct Record {
     pub(super) key: Key,

@@ -5,20 +5,19 @@
 //! socket, and its closing ends them all. There is no thread: whoever takes events reads the sockets.
 
 mod exchange;
-mod inbox;
 mod message;
 mod trunk;
 
 use super::fork::{PerProcess, Process, Uninherited};
+use super::inbox::Inbox;
+use super::stage::{Stage, Terms, free_ports};
 use super::{Addresses, Event, EventKind, IdOption, Key, Parameters};
 use crate::contract::{
-    Access, AckTimeout, AddressVector, Device, Error, ErrorKind, GlobalRoute, Mtu, QpAttributes,
-    QpState, Result, RnrTimer,
+    AddressVector, Device, Error, GlobalRoute, Mtu, QpAttributes, QpState, Result,
 };
 use crate::shm::{Address, random};
 use crate::soft::lock;
-use exchange::{Exchange, Record, Stage};
-use inbox::Inbox;
+use exchange::{Exchange, Record};
 use message::{Message, READY, REQUEST, RESPONSE};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
@@ -31,18 +30,10 @@ use trunk::Role;
 
 /// A listener is edge-triggered, so that running out of descriptors spins nobody.
 const CALLS: EventFlags = EventFlags::IN.union(EventFlags::ET);
-/// Linux's usual range of ports that it hands out by itself.
-const FREE_PORTS: std::ops::Range<u16> = 32768..61000;
 
 fn exchange() -> MutexGuard<'static, Exchange> {
     static EXCHANGE: PerProcess<Mutex<Exchange>> = PerProcess::new();
     lock(EXCHANGE.get())
-}
-
-/// Every free port once, from a random start.
-fn free_ports() -> impl Iterator<Item = u16> {
-    let start = FREE_PORTS.start + (random() % FREE_PORTS.len() as u64) as u16;
-    (start..FREE_PORTS.end).chain(FREE_PORTS.start..start)
 }
 
 /// Opens a channel.
@@ -102,20 +93,13 @@ impl Id {
     ) -> Result<()> {
         let mut exchange = exchange();
         let stage = exchange.record(self.key).stage;
-        if !from.contains(&stage) {
-            return Err(out_of_turn(verb, stage));
-        }
+        stage.check(verb, from)?;
         exchange.record(self.key).stage = to;
         step(&mut exchange).map_err(|errno| {
             exchange.record(self.key).stage = stage;
             Error::os(verb, errno)
         })
     }
-}
-
-fn out_of_turn(verb: &'static str, stage: Stage) -> Error {
-    let message = format_args!("the id is at the stage {stage:?}, which does not allow this");
-    Error::new(ErrorKind::InvalidState, verb, message)
 }
 
 impl super::Id for Id {
@@ -139,7 +123,9 @@ impl super::Id for Id {
             let socket = Uninherited::open(|| crate::shm::message::socket(SocketFlags::NONBLOCK))?;
             let claim = |port| net::bind(&socket, &record.place.port_socket(port)?).map(|()| port);
             let port = match address.port() {
-                0 => free_ports().map(claim).find(|claimed| *claimed != Err(Errno::ADDRINUSE)),
+                0 => free_ports(random())
+                    .map(claim)
+                    .find(|claimed| *claimed != Err(Errno::ADDRINUSE)),
                 port => Some(claim(port)),
             };
             address.set_port(port.unwrap_or(Err(Errno::ADDRINUSE))?);
@@ -171,7 +157,7 @@ impl super::Id for Id {
             let mut local = given.filter(|given| !given.ip().is_unspecified()).unwrap_or(peer);
             // A client's port is only a label, so it is not claimed.
             let port = given.map(|given| given.port()).filter(|port| *port != 0);
-            local.set_port(port.or_else(|| free_ports().next()).unwrap_or_default());
+            local.set_port(port.or_else(|| free_ports(random()).next()).unwrap_or_default());
             record.addresses = Addresses { local: Some(local), peer: Some(peer) };
             record.report(EventKind::ADDR_RESOLVED, 0, Parameters::default());
             Ok(())
@@ -195,43 +181,24 @@ impl super::Id for Id {
         Ok(local.filter(|local| !local.ip().is_unspecified()).map(|_| (crate::shm0(), 1)))
     }
 
-    /// The values are those that the kernel gives on RoCE.
     fn qp_attributes(&self, state: QpState) -> Result<QpAttributes> {
         let mut exchange = exchange();
         let record = exchange.record(self.key);
-        let base = QpAttributes { state: Some(state), ..QpAttributes::default() };
-        let heard = record.heard.map(|heard| (heard.psn, heard.parameters()));
-        match (state, heard) {
-            (QpState::INIT, _) => Ok(QpAttributes {
-                port: Some(1),
-                pkey_index: Some(0),
-                access: Some(Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC),
-                ..base
-            }),
-            (QpState::RTR, Some((psn, peer))) => Ok(QpAttributes {
-                path: Some(AddressVector {
-                    port: 1,
-                    dest_lid: record.place.lid(),
-                    route: Some(GlobalRoute::new(0, record.place.gid())),
-                    ..AddressVector::default()
-                }),
-                path_mtu: Some(Mtu::BYTES_4096),
-                dest_qp_number: Some(peer.qp_number),
-                recv_psn: Some(psn),
-                responder_depth: Some(peer.responder_depth),
-                rnr_timer: RnrTimer::from_code(0),
-                ..base
-            }),
-            (QpState::RTS, Some((_, peer))) => Ok(QpAttributes {
-                send_psn: Some(record.psn),
-                initiator_depth: Some(peer.initiator_depth),
-                ack_timeout: record.ack_timeout.or(AckTimeout::from_code(17)),
-                retries: Some(record.retries),
-                rnr_retries: Some(peer.rnr_retries),
-                ..base
-            }),
-            _ => Err(out_of_turn("init_qp_attr", record.stage)),
-        }
+        let terms = record.heard.map(|heard| Terms {
+            path: AddressVector {
+                port: 1,
+                dest_lid: record.place.lid(),
+                route: Some(GlobalRoute::new(0, record.place.gid())),
+                ..AddressVector::default()
+            },
+            mtu: Mtu::BYTES_4096,
+            send_psn: record.psn,
+            recv_psn: heard.psn,
+            ack_timeout: record.ack_timeout,
+            retries: record.retries,
+            peer: heard.parameters(),
+        });
+        record.stage.qp_attributes(state, terms)
     }
 
     fn connect(&self, parameters: &Parameters) -> Result<()> {

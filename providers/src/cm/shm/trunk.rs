@@ -1,9 +1,9 @@
 //! One socket between a client's channel and a listener, which all their connections share.
 
-use super::inbox::Inbox;
 use super::message::{Message, VERSION};
 use crate::cm::Key;
 use crate::cm::fork::Uninherited;
+use crate::cm::inbox::Inbox;
 use crate::shm::{Address, message};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;

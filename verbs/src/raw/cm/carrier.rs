@@ -1,30 +1,48 @@
 //! Which connection manager serves an address, and why none does.
 
 use super::provider;
+use crate::device::DEVICE_VARIABLE;
 use crate::diagnosis::{Quoted, blame_interfaces};
 use crate::limits::invalid;
 use crate::{Device, Error, ErrorKind, Provider, Result};
 use nix::ifaddrs::getifaddrs;
+use rdma_verbs_providers::contract::Device as _;
+use rdma_verbs_providers::roce;
+use std::any::Any;
+use std::env;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 /// A provider of connection management.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Carrier {
     Kernel,
+    Roce(Arc<roce::Device>),
     Shm,
 }
 
 impl Carrier {
     pub(crate) fn of(device: &Device) -> Self {
-        if device.provider() == Some(Provider::Shm) { Self::Shm } else { Self::Kernel }
+        match (device.0.clone() as Arc<dyn Any + Send + Sync>).downcast() {
+            Ok(device) => Self::Roce(device),
+            Err(_) if device.provider() == Some(Provider::Shm) => Self::Shm,
+            Err(_) => Self::Kernel,
+        }
     }
 
-    pub(super) fn open(self, verb: &'static str) -> Result<Arc<dyn provider::Channel>> {
+    pub(super) fn open(&self, verb: &'static str) -> Result<Arc<dyn provider::Channel>> {
         match self {
             Self::Kernel => provider::ucma::open(verb),
+            Self::Roce(device) => provider::roce::open(verb, device.clone()),
             Self::Shm => provider::shm::open(verb),
         }
+    }
+
+    /// The `roce` devices that the environment asks for, and that a wildcard covers.
+    pub(super) fn roce_within(wildcard: IpAddr) -> Result<impl Iterator<Item = Self>> {
+        let is_covered =
+            move |own: &Arc<roce::Device>| wildcard.is_ipv6() || own.address().is_ipv4();
+        Ok(asked_for()?.into_iter().filter(is_covered).map(Self::Roce))
     }
 
     /// That of the default device: `shm0` if the environment names it, or if there is no other.
@@ -33,20 +51,48 @@ impl Carrier {
     }
 
     /// The one for a local address that is no wildcard.
-    pub(super) fn at(verb: &'static str, local: IpAddr, chosen: Option<Self>) -> Result<Self> {
+    pub(super) fn at(
+        verb: &'static str,
+        address: SocketAddr,
+        chosen: Option<Self>,
+    ) -> Result<Self> {
+        let local = address.ip();
         if !local.is_loopback() && interface_with(local).is_none() {
             let error = Error::os(verb, nix::errno::Errno::EADDRNOTAVAIL);
             let explanation = format_args!("{local} is not an address of this machine");
             return Err(error.explain(ErrorKind::InvalidArgument, explanation));
         }
-        Self::toward(verb, local, chosen)
+        Self::toward(verb, (Some(local), address), chosen)
     }
 
-    /// The one that reaches `peer`.
-    ///
+    /// The one that reaches `peer`, from `source` if that is given.
+    pub(super) fn toward(
+        verb: &'static str,
+        (source, peer): (Option<IpAddr>, SocketAddr),
+        chosen: Option<Self>,
+    ) -> Result<Self> {
+        let candidates = match &chosen {
+            Some(Self::Roce(device)) => vec![device.clone()],
+            Some(_) => Vec::new(),
+            None => asked_for()?,
+        };
+        match (roce_toward(candidates, source, peer), chosen) {
+            (Some(device), _) => Ok(Self::Roce(device)),
+            (None, Some(Self::Roce(device))) => {
+                let (name, own) = (&device.info().name, device.address());
+                let message = match source.filter(|source| *source != own) {
+                    Some(source) => format!("{name} has the address {own}, not {source}"),
+                    None => format!("{name} has the address {own}, with no route to {}", peer.ip()),
+                };
+                Err(Error::new(ErrorKind::Unreachable, verb, message))
+            }
+            (None, chosen) => Self::other_toward(verb, peer.ip(), chosen),
+        }
+    }
+
     /// Loopback is left to `shm0`. The kernel cannot connect to it on rxe or siw, and takes a
     /// listener there for a wildcard that other machines can reach.
-    pub(super) fn toward(verb: &'static str, peer: IpAddr, chosen: Option<Self>) -> Result<Self> {
+    fn other_toward(verb: &'static str, peer: IpAddr, chosen: Option<Self>) -> Result<Self> {
         if peer.is_loopback() {
             let message = format_args!(
                 "only shm0 serves {peer}; for another device, use the address of its network interface"
@@ -57,7 +103,7 @@ impl Carrier {
                 Ok(Self::Shm)
             };
         }
-        if chosen.map_or_else(Self::preferred, Ok)? == Self::Kernel {
+        if chosen.clone().map_or_else(Self::preferred, Ok)? == Self::Kernel {
             return Ok(Self::Kernel);
         }
         if interface_with(peer).is_some() {
@@ -70,12 +116,49 @@ impl Carrier {
         if Device::list()?.iter().any(|device| Self::of(device) == Self::Kernel) {
             return Ok(Self::Kernel);
         }
+        let interface = interface_toward((peer, 1).into());
         let message = format_args!(
-            "{peer} is on another machine, and this one has no RDMA device; {}",
-            how_to_add(interface_toward((peer, 1).into()))
+            "{peer} is on another machine, and this one has no RDMA device toward it; set {}={} for RoCE in user space or, {}",
+            roce::VARIABLE,
+            Quoted(interface.as_deref().unwrap_or("INTERFACE")),
+            how_to_add(interface.clone())
         );
         Err(Error::new(ErrorKind::NoDevice, verb, message))
     }
+}
+
+/// The `roce` devices that the environment asks for, the default one first. No other may be opened.
+fn asked_for() -> Result<Vec<Arc<roce::Device>>> {
+    let mut devices: Vec<_> = roce::listed()?.into_iter().map(Arc::new).collect();
+    if env::var(DEVICE_VARIABLE).is_ok_and(|name| roce::named(&name).is_some())
+        && let Carrier::Roce(named) = Carrier::preferred()?
+    {
+        devices.retain(|device| device.address() != named.address());
+        devices.insert(0, named);
+    }
+    Ok(devices)
+}
+
+/// The device that has `source`. Without one, that with the route's source address, or else with
+/// another address of that interface, since each process needs an address of its own.
+fn roce_toward(
+    mut devices: Vec<Arc<roce::Device>>,
+    source: Option<IpAddr>,
+    peer: SocketAddr,
+) -> Option<Arc<roce::Device>> {
+    devices.retain(|device| {
+        let own = device.address();
+        source.is_none_or(|source| source == own)
+            && (own.is_ipv4(), own.is_loopback()) == (peer.is_ipv4(), peer.ip().is_loopback())
+    });
+    if devices.is_empty() || source.is_some() {
+        return devices.pop();
+    }
+    let routed = source_toward(peer)?;
+    let interface = interface_with(routed)?;
+    // An IPv4 address may carry a label, as in `eth0:1`.
+    devices.retain(|device| device.interface(1).as_deref() == interface.split(':').next());
+    devices.into_iter().min_by_key(|device| device.address() != routed)
 }
 
 /// The form that providers take: IPv4 as such, and a link-local address with its interface.
@@ -114,12 +197,16 @@ fn interface_with(wanted: IpAddr) -> Option<String> {
     owner.map(|interface| interface.interface_name)
 }
 
-/// Connecting a datagram socket looks the route up, and sends nothing.
 fn interface_toward(peer: SocketAddr) -> Option<String> {
+    interface_with(source_toward(peer)?)
+}
+
+/// Connecting a datagram socket looks the route up, and sends nothing.
+fn source_toward(peer: SocketAddr) -> Option<IpAddr> {
     let any = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { IpAddr::from([0u8; 16]) };
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect(peer).ok()?;
-    interface_with(socket.local_addr().ok()?.ip())
+    Some(socket.local_addr().ok()?.ip())
 }
 
 fn how_to_add(interface: Option<String>) -> String {

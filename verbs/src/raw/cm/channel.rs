@@ -77,16 +77,16 @@ impl EventChannel {
     pub(super) fn lane(
         &self,
         verb: &'static str,
-        carrier: Carrier,
+        carrier: &Carrier,
     ) -> Result<Arc<dyn provider::Channel>> {
         let mut lanes = self.lanes(verb)?;
-        if let Some((_, lane)) = lanes.iter().find(|(open, _)| *open == carrier) {
+        if let Some((_, lane)) = lanes.iter().find(|(open, _)| open == carrier) {
             return Ok(lane.clone());
         }
         let lane = carrier.open(verb)?;
         let readable = EpollEvent::new(EpollFlags::EPOLLIN, 0);
         self.0.epoll.add(lane.as_fd(), readable).map_err(|errno| Error::os(verb, errno))?;
-        lanes.push((carrier, lane.clone()));
+        lanes.push((carrier.clone(), lane.clone()));
         Ok(lane)
     }
 

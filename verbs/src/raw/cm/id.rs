@@ -18,7 +18,7 @@ type Part = (Carrier, Arc<dyn provider::Id>);
 
 /// A listener, or one end of a connection.
 ///
-/// Its address decides whether the kernel or `shm0` serves it; a wildcard listener has both.
+/// Its address decides whether the kernel, `roce` or `shm0` serves it; a wildcard listener has all.
 /// Dropping it refuses its request or ends its connection, and discards its unread events. On iWARP
 /// that waits for the outcome of a connect that is under way.
 #[doc(alias = "rdma_cm_id", alias = "rdma_destroy_id")]
@@ -89,18 +89,16 @@ impl Id {
         if !state.parts.is_empty() {
             return Err(Error::new(ErrorKind::InvalidState, VERB, "the id has an address already"));
         }
-        let carriers = match state.chosen {
-            chosen if !address.ip().is_unspecified() => {
-                vec![Carrier::at(VERB, address.ip(), chosen)?]
-            }
+        let carriers = match state.chosen.clone() {
+            chosen if !address.ip().is_unspecified() => vec![Carrier::at(VERB, address, chosen)?],
             Some(chosen) => vec![chosen],
-            // Where the kernel's devices are wanted, a failure to listen on them must show.
-            None if Carrier::preferred()? == Carrier::Kernel
-                || state.channel.lane(VERB, Carrier::Kernel).is_ok() =>
-            {
-                vec![Carrier::Kernel, Carrier::Shm]
+            None => {
+                // Where the kernel's devices are wanted, a failure to listen on them must show.
+                let has_kernel = Carrier::preferred()? == Carrier::Kernel
+                    || state.channel.lane(VERB, &Carrier::Kernel).is_ok();
+                let kernel = has_kernel.then_some(Carrier::Kernel).into_iter();
+                kernel.chain(Carrier::roce_within(address.ip())?).chain([Carrier::Shm]).collect()
             }
-            None => vec![Carrier::Shm],
         };
         let mut draws = if address.port() == 0 { PORT_DRAWS } else { 1 };
         state.parts = loop {
@@ -120,7 +118,7 @@ impl Id {
         mut address: SocketAddr,
     ) -> Result<Vec<Part>> {
         let bind = |carrier: &Carrier| {
-            let part = self.make_part("bind", state, *carrier)?;
+            let part = self.make_part("bind", state, carrier)?;
             part.1.bind(address).map_err(|error| explain_binding(error, address))?;
             address = part.1.addresses()?.local.unwrap_or(address);
             Ok(part)
@@ -153,20 +151,19 @@ impl Id {
         const VERB: &str = "resolve_addr";
         let (mut state, peer) = (self.lock(VERB)?, destination(normalize(VERB, peer)?));
         let source = source.map(|source| normalize(VERB, source)).transpose()?;
-        if let Some(source) = source.map(|source| source.ip()) {
-            if source.is_ipv4() != peer.is_ipv4() {
-                let message =
-                    format_args!("{source} and {} are of different IP versions", peer.ip());
-                return Err(invalid(VERB, message));
-            } else if !source.is_unspecified() {
-                Carrier::at(VERB, source, None)?;
-            }
+        if let Some(source) = source.filter(|source| source.is_ipv4() != peer.is_ipv4()) {
+            let (source, peer) = (source.ip(), peer.ip());
+            let message = format_args!("{source} and {peer} are of different IP versions");
+            return Err(invalid(VERB, message));
         }
-        let bound = if let [(only, _)] = state.parts[..] { Some(only) } else { None };
-        let carrier = Carrier::toward(VERB, peer.ip(), bound.or(state.chosen))?;
+        let specific = source.filter(|source| !source.ip().is_unspecified());
+        specific.map(|source| Carrier::at(VERB, source, None)).transpose()?;
+        let bound = if let [(only, _)] = &state.parts[..] { Some(only) } else { None };
+        let ends = (specific.map(|source| source.ip()), peer);
+        let carrier = Carrier::toward(VERB, ends, bound.or(state.chosen.as_ref()).cloned())?;
         let part = match state.parts.iter().find(|(own, _)| *own == carrier) {
             Some(part) => part.clone(),
-            None => self.make_part(VERB, &state, carrier)?,
+            None => self.make_part(VERB, &state, &carrier)?,
         };
         part.1.resolve_addr(source, peer, timeout).map_err(|error| match source {
             Some(source) => explain_binding(error, source),
@@ -265,7 +262,7 @@ impl Id {
         const VERB: &str = "migrate_id";
         let mut state = self.lock(VERB)?;
         for (carrier, part) in &state.parts {
-            part.migrate(&*channel.lane(VERB, *carrier)?)?;
+            part.migrate(&*channel.lane(VERB, carrier)?)?;
         }
         state.channel = channel.clone();
         Ok(())
@@ -286,10 +283,10 @@ impl Id {
         Ok(self.state.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn make_part(&self, verb: &'static str, state: &State, carrier: Carrier) -> Result<Part> {
+    fn make_part(&self, verb: &'static str, state: &State, carrier: &Carrier) -> Result<Part> {
         let part = state.channel.lane(verb, carrier)?.create_id(self.key)?;
         state.options.iter().try_for_each(|option| part.set_option(*option))?;
-        Ok((carrier, part.into()))
+        Ok((carrier.clone(), part.into()))
     }
 
     fn first_part(&self, verb: &'static str) -> Result<Option<Arc<dyn provider::Id>>> {
