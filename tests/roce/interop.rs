@@ -21,7 +21,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 /// Runs `work` with this thread in the namespace `peer`.
-fn in_peer<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn in_peer<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let home = File::open("/proc/thread-self/ns/net")?;
     setns(File::open("/run/netns/peer")?, CloneFlags::CLONE_NEWNET)?;
     let outcome = work();
@@ -30,7 +30,7 @@ fn in_peer<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// A cable from an rxe device of the case's own to `peer`.
-fn cable(is_bad: bool) -> Result<Cable> {
+pub fn cable(is_bad: bool) -> Result<Cable> {
     let cable = Cable::new(Provider::Rxe)?;
     let (far, address) = (&cable.far, Ipv4Addr::from_bits(cable.address.to_bits() + 1));
     // netem reports a lost packet as sent, so rxe sees no failure of its own.

@@ -83,7 +83,8 @@ impl Recipient for Queue {
 impl Listener {
     /// Listens on the first of the addresses that can be bound. Port 0 asks for a free one.
     ///
-    /// A wildcard listens on every device, and a loopback address on `shm0`.
+    /// A wildcard listens on every device, and a loopback address on `shm0`. A `roce` device that
+    /// has been asked for serves its own address.
     pub fn bind(address: impl ToSocketAddrs) -> Result<Self> {
         Self::bind_with(address, &ListenOptions::default())
     }

@@ -21,7 +21,8 @@ const STALE_PAUSE: Duration = Duration::from_millis(50);
 
 /// Finds the device that reaches a listener. Nothing is sent to the listener yet.
 ///
-/// Of several addresses it takes the first that resolves. A loopback address resolves to `shm0`.
+/// Of several addresses it takes the first that resolves. A loopback address resolves to `shm0`,
+/// unless a `roce` device on loopback has been asked for.
 #[doc(alias = "rdma_resolve_addr", alias = "rdma_resolve_route", alias = "rdma_getaddrinfo")]
 pub fn resolve(address: impl ToSocketAddrs) -> Result<Route> {
     resolve_with(address, &ResolveOptions::default())
