@@ -50,8 +50,9 @@ impl Address {
     }
 
     pub(crate) fn gid(self) -> Gid {
-        let parts =
-            [&PREFIX[..], &self.machine, &self.network.to_be_bytes(), &self.user.to_be_bytes()];
+        // Programs take a GID whose low half is zero, as root's would be, for an empty slot.
+        let network = (self.network ^ 1 << 16).to_be_bytes();
+        let parts = [&PREFIX[..], &self.machine, &network, &self.user.to_be_bytes()];
         Gid(parts.concat().try_into().expect("the parts make 16 bytes"))
     }
 

@@ -107,7 +107,6 @@ impl Qp {
             if let Some(next) = backlog.next_peer.take() {
                 *peer = next;
             }
-            let mut failed = false;
             while backlog.submitted > 0 {
                 let Some(status) = self.attempt_head(backlog, requester, peer) else {
                     break;
@@ -119,11 +118,10 @@ impl Qp {
                 backlog.submitted -= 1;
                 backlog.draining = backlog.draining.map(|left| left.saturating_sub(1));
                 if status != Status::SUCCESS {
-                    failed = true;
-                    self.fail();
+                    self.fail_after(|| self.send.publish(requester, true));
                 }
             }
-            self.send.publish(requester, failed);
+            self.send.publish(requester, false);
         }
         if backlog.draining.take_if(|left| *left == 0).is_some()
             && backlog.attributes.awaits_drain == Some(true)

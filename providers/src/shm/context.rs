@@ -147,6 +147,7 @@ impl contract::CompletionQueue for CompletionQueue {
 
     fn resize(&self, ring: &mut CompletionRing, capacity: u32) -> Result<u32> {
         self.host.check_process("resize_cq")?;
+        self.cq.await_datagrams();
         ring.resize_private(capacity).map(|()| capacity)
     }
 }

@@ -6,16 +6,18 @@
 #![allow(unsafe_code)]
 
 use super::channel::Bell;
+use super::dial::UNRELIABLE_TIMEOUT;
 use super::fences::Fences;
 use super::lock;
 use super::protocol::{Mark, Watch};
 use super::qp::Qp;
 use crate::completions::Outlet;
-use crate::contract::WorkCompletion;
+use crate::contract::{QpType, WorkCompletion};
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 /// The most queues that are looked at on every poll.
 const MAX_WATCHED: usize = 16;
@@ -233,6 +235,20 @@ impl Cq {
             self.exclusive(&arming, |roster| self.stop_watching(roster, |_| true));
         }
         self.bell.board.arm(solicited_only);
+    }
+
+    /// Waits for datagrams that have yet to find their receiver. An adapter would have completed them.
+    pub(super) fn await_datagrams(&self) {
+        let senders: Vec<_> = self.edit(|roster| {
+            let members = roster.entries.iter().flatten().map(|entry| &entry.member);
+            let sends_datagrams =
+                |member: &&Member| member.side == Side::Send && member.qp.qp_type == QpType::UD;
+            members.filter(sends_datagrams).map(|member| member.qp.clone()).collect()
+        });
+        let start = Instant::now();
+        while senders.iter().any(|qp| qp.try_progress()) && start.elapsed() < UNRELIABLE_TIMEOUT {
+            std::thread::yield_now();
+        }
     }
 
     /// Sets a number aside for a member.

@@ -119,9 +119,16 @@ impl Qp {
 
     /// Moves to ERR. Receives are flushed as soon as the sender is known to be out.
     pub(super) fn fail(&self) {
+        self.fail_after(|| {});
+    }
+
+    /// `report` runs in the error state, before this call flushes any receive.
+    pub(super) fn fail_after(&self, report: impl FnOnce()) {
         let failed =
             |door: Door| (door.state() != QpState::ERR).then(|| door.with_state(QpState::ERR));
-        if self.block.change_door(failed).is_some() {
+        let is_first = self.block.change_door(failed).is_some();
+        report();
+        if is_first {
             self.pursue_flush();
         }
     }

@@ -113,6 +113,12 @@ impl Qp {
         if first == submitted || self.block.cell(first).arrival(first).is_none() && !flush {
             return;
         }
+        if flush && Arc::ptr_eq(&self.send.seat.cq, &self.recv.seat.cq) {
+            std::hint::cold_path();
+            // The send that failed the queue pair goes before the receives that it flushed.
+            // SAFETY: both queues are on the roster that the caller holds.
+            unsafe { self.send.pull(self.number, out) };
+        }
         let (cells, receives, qp_number) = (self.block.cells(), &*self.recv.receives, self.number);
         let mut index = first;
         out.fill(

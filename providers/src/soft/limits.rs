@@ -144,6 +144,8 @@ impl Limits {
             fw_ver: env!("CARGO_PKG_VERSION").into(),
             node_guid: guid,
             sys_image_guid: guid,
+            // IEEE's number for no vendor, which rxe reports too. Programs take 0 for a fault.
+            vendor_id: 0xff_ffff,
             phys_port_cnt: 1,
             max_mr_size: self.max_mr_size,
             page_size_cap: !0xfff,
