@@ -74,6 +74,32 @@ impl CompletionRing {
         Ok(())
     }
 
+    /// Removes the queued completions of one queue pair, and keeps the order of the others.
+    pub fn discard(&mut self, qp_number: u32) {
+        // A source may hold more than fits the ring.
+        loop {
+            self.refresh();
+            let mask = self.ring.capacity() as usize;
+            let (mut from, mut to) = (self.produced & mask, self.produced & mask);
+            while from != self.next {
+                from = from.wrapping_sub(1) & mask;
+                // SAFETY: the slots from `next` to `produced` are the consumer's.
+                unsafe {
+                    let entry = self.ring.slot::<Wc>(from).read();
+                    if entry.qp_num != qp_number {
+                        to = to.wrapping_sub(1) & mask;
+                        self.ring.slot::<Wc>(to).write(entry);
+                    }
+                }
+            }
+            if to == self.next {
+                return;
+            }
+            self.ring.consumer().store(to as u32, Ordering::Release);
+            self.next = to;
+        }
+    }
+
     /// Whether the kernel fills it.
     pub fn is_kernels(&self) -> bool {
         self.source.is_none()
@@ -134,14 +160,20 @@ impl CompletionRing {
         self.produced = tail.at;
     }
 
-    /// The oldest visible completion.
+    /// The oldest visible completion, in the layout of `ibv_wc`.
     #[inline(always)]
-    pub fn peek(&mut self) -> Option<WorkCompletion> {
+    pub fn peek_entry(&mut self) -> Option<&Wc> {
         if self.next == self.produced {
             return None;
         }
         // SAFETY: `refresh` acquired or wrote the slot, and it is left alone until `advance`.
-        let entry = unsafe { self.ring.slot::<Wc>(self.next).read() };
+        Some(unsafe { &*self.ring.slot::<Wc>(self.next) })
+    }
+
+    /// The oldest visible completion.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<WorkCompletion> {
+        let entry = *self.peek_entry()?;
         Some(WorkCompletion {
             id: entry.wr_id,
             status: Status(entry.status),

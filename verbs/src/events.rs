@@ -20,7 +20,7 @@ pub struct Event {
 }
 
 /// What an [`Event`] is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Subject {
     /// The whole device, or something that this library does not know.
@@ -37,8 +37,16 @@ pub enum Subject {
 
 impl From<DeviceEvent> for Event {
     fn from(DeviceEvent { kind, element }: DeviceEvent) -> Self {
+        Self { kind, subject: Subject::of(kind, element) }
+    }
+}
+
+impl Subject {
+    /// What the device's `element` names in an event of this kind.
+    #[doc(hidden)]
+    pub fn of(kind: EventKind, element: u64) -> Self {
         use EventKind as K;
-        let subject = match kind {
+        match kind {
             K::CQ_ERR => Subject::CompletionQueue(element),
             K::SRQ_ERR | K::SRQ_LIMIT_REACHED => {
                 Subject::SharedRecvQueue(SharedRecvQueueId(element))
@@ -59,8 +67,7 @@ impl From<DeviceEvent> for Event {
             | K::CLIENT_REREGISTER
             | K::GID_CHANGE => Subject::Port(element as u8),
             _ => Subject::Device,
-        };
-        Self { kind, subject }
+        }
     }
 }
 

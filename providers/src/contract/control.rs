@@ -79,6 +79,22 @@ pub trait ProtectionDomain: Any + Send + Sync {
         access: Access,
     ) -> Result<Box<dyn Registration>>;
 
+    /// Like [`register`](Self::register), but work requests address the first byte as `address`.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    unsafe fn register_at(
+        &self,
+        _start: *mut u8,
+        _length: usize,
+        _address: u64,
+        _access: Access,
+    ) -> Result<Box<dyn Registration>> {
+        let message = "the device addresses memory by its own addresses only";
+        Err(Error::new(ErrorKind::Unsupported, "reg_mr", message))
+    }
+
     /// Makes a queue pair, in the RESET state.
     fn create_qp(&self, request: &QpRequest<'_>) -> Result<NewQueuePair>;
 

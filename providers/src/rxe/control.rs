@@ -86,8 +86,20 @@ impl contract::ProtectionDomain for ProtectionDomain {
         length: usize,
         access: Access,
     ) -> Result<Box<dyn contract::Registration>> {
+        // SAFETY: the caller's contract is passed on.
+        unsafe { self.register_at(start, length, start.addr() as u64, access) }
+    }
+
+    unsafe fn register_at(
+        &self,
+        start: *mut u8,
+        length: usize,
+        address: u64,
+        access: Access,
+    ) -> Result<Box<dyn contract::Registration>> {
         // SAFETY: the caller's contract is passed on, and rxe takes no driver data.
-        let (region, ()) = unsafe { MemoryRegion::new(&self.0, start, length, access, &()) }?;
+        let (region, ()) =
+            unsafe { MemoryRegion::new(&self.0, start, length, address, access, &()) }?;
         Ok(Box::new(Registration(region)))
     }
 

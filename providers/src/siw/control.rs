@@ -100,9 +100,20 @@ impl contract::ProtectionDomain for ProtectionDomain {
         length: usize,
         access: Access,
     ) -> Result<Box<dyn contract::Registration>> {
+        // SAFETY: the caller's contract is passed on.
+        unsafe { self.register_at(start, length, start.addr() as u64, access) }
+    }
+
+    unsafe fn register_at(
+        &self,
+        start: *mut u8,
+        length: usize,
+        address: u64,
+        access: Access,
+    ) -> Result<Box<dyn contract::Registration>> {
         // SAFETY: the caller's contract is passed on, and the driver's data holds no address.
         let (region, RegMrResp { .. }) = unsafe {
-            uverbs::MemoryRegion::new(&self.0, start, length, access, &RegMr::default())
+            uverbs::MemoryRegion::new(&self.0, start, length, address, access, &RegMr::default())
         }?;
         Ok(Box::new(region))
     }

@@ -17,7 +17,7 @@ pub(crate) struct MemoryRegion {
 }
 
 impl MemoryRegion {
-    /// Registers memory under its own addresses.
+    /// Registers memory, whose first byte requests then address as `iova`.
     ///
     /// # Safety
     ///
@@ -27,6 +27,7 @@ impl MemoryRegion {
         pd: &ProtectionDomain,
         start: *mut u8,
         length: usize,
+        iova: u64,
         access: Access,
         driver_in: &(impl IntoBytes + Immutable),
     ) -> Result<(Self, Out)> {
@@ -34,7 +35,7 @@ impl MemoryRegion {
         let request = RegMr {
             start: address,
             length: length as u64,
-            hca_va: address,
+            hca_va: iova,
             pd_handle: pd.handle.id,
             access_flags: access.bits(),
             ..Default::default()

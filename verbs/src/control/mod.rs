@@ -214,9 +214,14 @@ impl QueuePairHandle {
         Ok(())
     }
 
-    /// Follows an iWARP driver to RTS, with what is known of the connection.
-    pub(crate) fn note_connected(&self, attributes: &QpAttributes) -> Result<()> {
+    /// Follows an iWARP driver to RTS, with what is known of the connection: reads need an
+    /// `initiator_depth`. Only a queue pair that [`raw::cm`] connects needs this call.
+    pub fn note_connected(&self, attributes: &QpAttributes) -> Result<()> {
         let mut tracked = self.lock("connect")?;
+        if self.pd().context().device().transport() != crate::Transport::IWARP {
+            let message = "only an iWARP driver moves a queue pair to RTS by itself; call `modify`";
+            return Err(Error::new(ErrorKind::InvalidState, "connect", message));
+        }
         if tracked.state != QpState::ERR {
             self.record(&mut tracked, attributes, QpState::RTS);
         }

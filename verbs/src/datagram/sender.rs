@@ -62,7 +62,8 @@ impl Ipv4Header {
 }
 
 impl Sender {
-    pub(crate) fn parse(origin: Origin, header: &[u8; HEADER_LEN]) -> Self {
+    /// From what a completion says of it, and the first bytes of its receive.
+    pub fn parse(origin: Origin, header: &[u8; HEADER_LEN]) -> Self {
         let by_lid = Self {
             qp_number: origin.qp_number,
             gid: None,

@@ -42,6 +42,13 @@ pub struct Failure {
     pub vendor_error: u32,
 }
 
+impl Failure {
+    /// The failure that a completion with these fields reports.
+    pub fn new(status: Status, vendor_error: u32) -> Self {
+        Self { status, vendor_error }
+    }
+}
+
 impl WorkCompletion {
     /// The id that the request was posted with.
     #[inline(always)]

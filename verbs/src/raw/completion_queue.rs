@@ -7,6 +7,7 @@ use crate::limits::{at_most, invalid, not_zero};
 use crate::{Context, Features, Result, Status};
 use rdma_verbs_providers::completions::CompletionRing;
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -116,6 +117,13 @@ impl CompletionQueue {
         is_ours
     }
 
+    /// Removes the queued completions of one queue pair, as adapters do when it is reset.
+    pub fn discard(&mut self, qp_number: u32) {
+        if self.gate.get() != FORKED {
+            self.ring.discard(qp_number);
+        }
+    }
+
     /// Makes it hold at least `capacity` entries. Those that are queued stay, and must fit.
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&mut self, capacity: u32) -> Result<()> {
@@ -191,6 +199,18 @@ impl CompletionQueueHandle {
 /// The completions of one [`poll`](CompletionQueue::poll).
 #[must_use = "completions stay queued until they are iterated"]
 pub struct Completions<'a>(Option<&'a mut CompletionRing>);
+
+impl Completions<'_> {
+    /// Takes the next one as the bytes of an `ibv_wc`, for C code.
+    #[inline(always)]
+    pub fn next_into_c(&mut self, wc: &mut MaybeUninit<[u64; 6]>) -> bool {
+        let Some(ring) = &mut self.0 else { return false };
+        let Some(entry) = ring.peek_entry() else { return false };
+        wc.write(zerocopy::transmute!(*entry));
+        ring.advance();
+        true
+    }
+}
 
 impl Iterator for Completions<'_> {
     type Item = WorkCompletion;

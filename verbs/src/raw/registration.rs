@@ -37,15 +37,38 @@ impl MemoryRegion {
         length: usize,
         access: Access,
     ) -> Result<Self> {
+        // SAFETY: the caller's contract is passed on unchanged.
+        unsafe { Self::register_at(pd, start, length, start.expose_provenance() as u64, access) }
+    }
+
+    /// Like [`register`](Self::register), but pieces and peers address the first byte as `address`,
+    /// which has the same offset in its page as `start`. Only kernel devices take another address.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[doc(alias = "ibv_reg_mr_iova")]
+    pub unsafe fn register_at(
+        pd: &ProtectionDomain,
+        start: *mut u8,
+        length: usize,
+        address: u64,
+        access: Access,
+    ) -> Result<Self> {
         const VERB: &str = "reg_mr";
         not_zero(VERB, "length", length)?;
         let max_mr_size = pd.context().attributes().max_mr_size;
         at_most(VERB, ("length", length as u64), ("the device's max_mr_size", max_mr_size))?;
         check_access(VERB, pd, access)?;
         // SAFETY: the caller's contract covers the provider's.
-        let provider = unsafe { pd.provider().register(start, length, access) }?;
+        let provider = unsafe {
+            if address == start.expose_provenance() as u64 {
+                pd.provider().register(start, length, access)
+            } else {
+                pd.provider().register_at(start, length, address, access)
+            }
+        }?;
         let (local_key, remote_key) = (provider.local_key(), provider.remote_key());
-        let address = start.expose_provenance() as u64;
         Ok(Self { provider, address, length, local_key, remote_key, access, pd: pd.clone() })
     }
 

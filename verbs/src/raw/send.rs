@@ -130,6 +130,13 @@ impl SendQueue {
         })
     }
 
+    /// Says whether [`post`](Self::post) would take a request now, if the queue had room.
+    pub fn check(&self, request: SendRequest<'_>) -> Result<(), PostError> {
+        let SendRequest { id, operation, flags, pieces } = request;
+        let header = SendHeader { id, operation, flags };
+        self.rules.check(&header, pieces.len(), total_length(pieces)).map(drop)
+    }
+
     /// Posts requests until one is refused, with one doorbell for them all.
     ///
     /// # Safety
