@@ -39,6 +39,8 @@ fn main() -> Result<()> {
 fn contenders(folder: &Path) -> impl Iterator<Item = Result<Field>> {
     let on_path = move |path: &'static path::Path| {
         let mut contenders = match path.shape {
+            // The run on our own C library repeats only the peers.
+            _ if env::var_os("RDMA_VERBS_BENCH_PEERS_ONLY").is_some() => Vec::new(),
             shape::PLAIN => levels::<{ shape::PLAIN }, Plain>(path)?,
             shape::SHARED => levels::<{ shape::SHARED }, Shared>(path)?,
             _ => levels::<{ shape::DATAGRAM }, Datagram>(path)?,

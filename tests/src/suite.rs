@@ -49,6 +49,7 @@ pub struct Case {
     in_guest: bool,
     as_root: bool,
     alone: bool,
+    is_ignored: bool,
 }
 
 impl Case {
@@ -106,6 +107,7 @@ impl Suite {
             in_guest: false,
             as_root: false,
             alone: false,
+            is_ignored: false,
         })
     }
 
@@ -118,6 +120,11 @@ impl Suite {
     pub fn also_on_roce(&mut self) {
         let suits = |case: &Case| !is_guest() && case.providers.contains(&Provider::Shm);
         self.0.iter_mut().for_each(|case| case.on_roce = suits(case));
+    }
+
+    /// Reports every case so far as ignored, because something that they all need is missing.
+    pub fn ignore(&mut self) {
+        self.0.iter_mut().for_each(|case| case.is_ignored = true);
     }
 
     /// Runs the cases that the command line selects.
@@ -169,6 +176,7 @@ impl Suite {
                 let (alone, show) = (case.alone, arguments.nocapture);
                 let trial = Trial::test(name.clone(), move || Ok(run_child(&name, alone, show)?));
                 let unfit = !features.contains(case.needs)
+                    || case.is_ignored
                     || (case.in_guest && !in_guest)
                     || (case.as_root && !is_root);
                 trials.push(trial.with_ignored_flag(absent || unfit));

@@ -1,10 +1,9 @@
 //! `verbs ping`, with itself and with `rping`.
 
-use crate::programs::{Running, eventually, run, system, verbs};
+use crate::programs::{Running, eventually, listens_for_rdma, run, system, verbs};
 use rdma_verbs::cm::{self, Listener};
 use rdma_verbs::{Device, Inline, Provider};
 use rdma_verbs_tests::{PATIENCE, Result, Suite, ipv4_of};
-use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
 
@@ -33,14 +32,7 @@ fn serve(device: &Device, server: Program, flags: &str) -> Result<(Running, Sock
     let place = format!("-a {} -p {}", address.ip(), address.port());
     let running = Running::start(server(&format!("-s {place} {flags}"))?)?;
     eventually("the server to listen", || {
-        let (table, marks) = if device.provider() == Some(Provider::Shm) {
-            let name = format!("/port/{}", address.port());
-            (fs::read_to_string("/proc/net/unix")?, [" 00010000 ".into(), name])
-        } else {
-            let ids = run(system("rdma resource show cm_id"))?.stdout;
-            (ids, ["LISTEN".into(), address.to_string()])
-        };
-        Ok(table.lines().any(|line| marks.iter().all(|mark| line.contains(mark))).then_some(()))
+        Ok(listens_for_rdma(device, address.port())?.then_some(()))
     })?;
     Ok((running, address, place))
 }

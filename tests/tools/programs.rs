@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rdma_verbs::Device;
+use rdma_verbs::{Device, Provider};
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -48,6 +48,27 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -
         ensure!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// Whether the port is listened on, in the network namespace of a process.
+pub fn listens_for_tcp(process: Pid, port: u16) -> Result<bool> {
+    let port = format!(":{port:04X}");
+    let table = |name| fs::read_to_string(format!("/proc/{process}/net/{name}"));
+    let sockets = table("tcp")? + &table("tcp6")?;
+    Ok(sockets.lines().any(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        fields[1].ends_with(&port) && fields[3] == "0A"
+    }))
+}
+
+/// Whether the device's connection manager has a listener on the port.
+pub fn listens_for_rdma(device: &Device, port: u16) -> Result<bool> {
+    let (table, marks) = if device.provider() == Some(Provider::Shm) {
+        (fs::read_to_string("/proc/net/unix")?, [" 00010000 ".into(), format!("/port/{port}")])
+    } else {
+        (run(system("rdma resource show cm_id"))?.stdout, ["LISTEN".into(), format!(":{port}")])
+    };
+    Ok(table.lines().any(|line| marks.iter().all(|mark| line.contains(mark))))
 }
 
 /// Who plays one end of a pingpong.
@@ -96,17 +117,9 @@ impl<'a> Table<'a> {
 
     /// Waits until the port is listened on, in the server's network namespace.
     pub fn await_listener(&self, server: &mut Running) -> Result<()> {
-        let net = format!("/proc/{}/net", server.pid());
-        let port = format!(":{:04X}", self.port);
-        let listens = |line: &str| {
-            let fields: Vec<_> = line.split_whitespace().collect();
-            fields[1].ends_with(&port) && fields[3] == "0A"
-        };
         eventually("the server to listen", || {
             ensure!(server.child.try_wait()?.is_none(), "the server ended: {:?}", server.wait()?);
-            let sockets = fs::read_to_string(format!("{net}/tcp"))?
-                + &fs::read_to_string(format!("{net}/tcp6"))?;
-            Ok(sockets.lines().any(listens).then_some(()))
+            Ok(listens_for_tcp(server.pid(), self.port)?.then_some(()))
         })
     }
 }

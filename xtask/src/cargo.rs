@@ -29,6 +29,21 @@ pub fn run_and_record(cargo: &mut Command, record: &mut Vec<u8>) -> Result<()> {
     })
 }
 
+/// Where cargo keeps things.
+#[derive(Deserialize)]
+pub struct Folders {
+    pub workspace_root: PathBuf,
+    pub target_directory: PathBuf,
+}
+
+impl Folders {
+    pub fn find() -> Result<Self> {
+        let output = command("metadata --no-deps --format-version 1").output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).context("cannot read cargo's metadata")
+    }
+}
+
 /// A test or bench program that cargo built.
 pub struct Harness {
     pub executable: PathBuf,

@@ -2,6 +2,7 @@
 
 mod apt;
 mod bench;
+mod capi;
 mod cargo;
 mod guest;
 mod process;
@@ -28,6 +29,8 @@ enum Task {
     /// Measure against a peer, print tables, and write them to target/bench
     #[command(subcommand)]
     Bench(bench::Suite),
+    /// Build libibverbs.so.1 and librdmacm.so.1, and print their folder
+    Capi,
     /// Run a command on real rxe and siw, in a QEMU guest that sees this machine's files
     Guest(GuestOptions),
     /// Run the lints, the host tests, and the device suite in a guest for each kernel
@@ -66,6 +69,10 @@ impl TimeLimit {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench(suite) => bench::run(&suite),
+        Task::Capi => capi::build().map(|folder| {
+            println!("{}", folder.display());
+            ExitCode::SUCCESS
+        }),
         Task::Guest(options) => run_guest(options),
         Task::Test(options) => Ok(test::run(&options)),
     };

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use xshell::{Shell, cmd};
 
 use super::Folders;
+use super::c_library::CLibrary;
 use super::pingpong::Pingpongs;
 use super::report::{Report, Row};
 use crate::guest::{End, Guest, Kernel, Script};
@@ -58,15 +59,22 @@ pub struct Options {
 
 /// What one case costs each of [`LEVELS`] and each build of the peer.
 #[derive(Deserialize)]
-struct Costs {
-    path: String,
-    case: String,
-    sides: BTreeMap<String, f64>,
+pub struct Costs {
+    pub path: String,
+    pub case: String,
+    pub sides: BTreeMap<String, f64>,
+}
+
+impl Costs {
+    pub fn cheapest_peer(&self) -> Option<(&str, f64)> {
+        let sides = self.sides.iter().map(|(side, cost)| (side.as_str(), *cost));
+        sides.filter(|(side, _)| !LEVELS.contains(side)).min_by(|a, b| a.1.total_cmp(&b.1))
+    }
 }
 
 /// Says whether the instruction counts meet their targets.
 pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
-    apt::install(&[test::PACKAGES, &["librdmacm-dev", "valgrind"]].concat())?;
+    apt::install(&[test::PACKAGES, &["valgrind"]].concat())?;
     let (results, work) = (folders.results(), folders.results().join("fast-path"));
     Shell::new()?.remove_path(&work)?;
     build_peers(&folders.workspace_root.join("benches/fast_path/peer.c"), &work.join("peers"))?;
@@ -77,6 +85,7 @@ pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
     let mut script = Script::default();
     script.code("set -e; echo Counting instructions");
     script.line("", [bench.as_os_str(), "count".as_ref()]);
+    let c_library = CLibrary::add_to(&mut script, &bench, &work)?;
     let pingpongs = (!options.counts_only).then(|| Pingpongs::new(&work, options.quick));
     let with_criterion = !options.counts_only && !options.skip_criterion;
     if with_criterion {
@@ -100,7 +109,8 @@ pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
     if let Some(pingpongs) = &pingpongs {
         pingpongs.report()?.publish(&results, "pingpong")?;
     }
-    let report = compare(&counts, "instructions", &TARGETS)?;
+    let mut report = compare(&counts, "instructions", &TARGETS)?;
+    report.0.extend(c_library.report(&counts)?.0);
     report.publish(&results, "fast-path")?;
     Ok(report.meets_targets())
 }
@@ -139,21 +149,20 @@ fn median_times(work: &Path, counts: &Costs) -> Result<Costs> {
 /// Sets each level against the cheapest build of the peer, case by case.
 fn compare(cases: &[Costs], unit: &'static str, targets: &[Target]) -> Result<Report> {
     let mut rows = Vec::new();
-    for Costs { path, case, sides } in cases {
+    for costs @ Costs { path, case, sides } in cases {
         for (index, level) in LEVELS.into_iter().enumerate() {
             let ours = sides.get(level).with_context(|| format!("{case} lacks {level}"))?;
-            let peers = sides.iter().filter(|(side, _)| !LEVELS.contains(&side.as_str()));
-            let best = peers.min_by(|a, b| a.1.total_cmp(b.1));
+            let best = costs.cheapest_peer();
             let (peer_name, peer) = best.with_context(|| format!("{case} lacks a peer"))?;
             let target = targets.iter().find(|target| target.0 == path && target.1 == case);
-            let row = Row::cost(format!("{path}/{level}/{case}"), *ours, (peer_name, *peer), unit);
+            let row = Row::cost(format!("{path}/{level}/{case}"), *ours, (peer_name, peer), unit);
             rows.push(row.with_target(target.and_then(|(.., least)| least.get(index).copied())));
         }
     }
     Ok(Report(rows))
 }
 
-fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T> {
+pub fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T> {
     let bytes = fs::read(file).with_context(|| format!("cannot read {file:?}"))?;
     serde_json::from_slice(&bytes).with_context(|| format!("cannot parse {file:?}"))
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: each suite prints tables and writes them to `target/bench`.
 
+mod c_library;
 mod fast_path;
 mod median;
 mod pingpong;
@@ -10,11 +11,10 @@ mod wake;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
-use serde::Deserialize;
 
-use crate::cargo;
+use crate::cargo::Folders;
 
 #[derive(Subcommand)]
 pub enum Suite {
@@ -35,20 +35,7 @@ pub fn run(suite: &Suite) -> Result<ExitCode> {
     Ok(if targets_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Where cargo keeps things.
-#[derive(Deserialize)]
-struct Folders {
-    workspace_root: PathBuf,
-    target_directory: PathBuf,
-}
-
 impl Folders {
-    fn find() -> Result<Self> {
-        let output = cargo::command("metadata --no-deps --format-version 1").output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        serde_json::from_slice(&output.stdout).context("cannot read cargo's metadata")
-    }
-
     fn results(&self) -> PathBuf {
         self.target_directory.join("bench")
     }

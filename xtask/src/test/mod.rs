@@ -22,8 +22,13 @@ pub const PACKAGES: &[&str] = &[
     "gcc",
     "ibverbs-providers",
     "ibverbs-utils",
+    "libfabric-bin",
     "libibverbs-dev",
+    "librdmacm-dev",
     "linux-libc-dev",
+    "perftest",
+    "pkgconf",
+    "python3-pyverbs",
     "rdmacm-utils",
     "tshark",
 ];
@@ -59,10 +64,11 @@ pub fn run(options: &Options) -> ExitCode {
     thread::scope(|scope| {
         let start = |&kernel| (kernel, scope.spawn(move || prepare(kernel)));
         let preparations: Vec<_> = options.kernel.iter().map(start).collect();
+        // First, as the host tests need its C libraries too.
+        let suite = report.run("device suite build", |_| DeviceSuite::build());
         if !options.guest_only {
             run_on_host(&mut report, &options.test_arguments);
         }
-        let suite = report.run("device suite build", |_| DeviceSuite::build());
         for (kernel, preparation) in preparations {
             let prepared = preparation.join().unwrap_or_else(|p| panic::resume_unwind(p));
             let name = format!("device suite on Linux {kernel}");
@@ -71,7 +77,9 @@ pub fn run(options: &Options) -> ExitCode {
                 (_, None) => report.leave_out(&name, anyhow!("the suite did not build")),
                 (Ok(()), Some(suite)) => {
                     let guest = Guest::new(kernel).time_limit(options.time_limit.duration());
-                    report.run(&name, |counts| suite.run(guest, &options.test_arguments, counts));
+                    report.run(&name, |counts| {
+                        suite.run(guest, kernel, &options.test_arguments, counts)
+                    });
                 }
             }
         }
