@@ -12,3 +12,7 @@ pub mod ucma;
 pub mod uverbs;
 
 pub use rustix::io::Errno;
+
+fn last_errno() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

@@ -1,13 +1,13 @@
 //! The commands of `/dev/infiniband/rdma_cm`, the kernel's connection manager.
+#![allow(unsafe_code)]
 
 pub(crate) mod abi;
 
 pub use abi::*;
 
-use crate::Errno;
-use rustix::io::write;
+use crate::{Errno, last_errno};
 use std::net::{SocketAddr, SocketAddrV6};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 mod sealed {
@@ -79,7 +79,13 @@ pub fn set_option(file: BorrowedFd<'_>, id: u32, name: u32, value: &[u8]) -> Res
 /// an interrupted connect has spent its id.
 fn send(file: BorrowedFd<'_>, number: u32, request: &[u8], reply_size: usize) -> Result<(), Errno> {
     let sizes = [request.len() as u16, reply_size as u16];
-    write(file, &[number.as_bytes(), sizes.as_bytes(), request].concat()).map(drop)
+    let message = [number.as_bytes(), sizes.as_bytes(), request].concat();
+    // Not rustix's `write`: it tells the compiler that no memory changes, and the reply does.
+    // SAFETY: `message` is readable, and a reply is as large as the header says.
+    if unsafe { libc::write(file.as_raw_fd(), message.as_ptr().cast(), message.len()) } < 0 {
+        return Err(last_errno());
+    }
+    Ok(())
 }
 
 impl EventResp {

@@ -6,9 +6,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::ioctl::{Method, attribute, method};
-use super::last_errno;
 use crate::Errno;
 use crate::declare::abi;
+use crate::last_errno;
 
 abi! {
     /// Starts every command that is sent by `write()`.

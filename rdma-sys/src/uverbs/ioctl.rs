@@ -4,9 +4,9 @@
 use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::last_errno;
 use crate::Errno;
 use crate::declare::abi;
+use crate::last_errno;
 
 abi! {
     /// Names the method. Its attributes follow directly.

@@ -24,9 +24,3 @@ pub use port::*;
 pub use qp::*;
 pub use srq::*;
 pub use values::*;
-
-use crate::Errno;
-
-fn last_errno() -> Errno {
-    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
-}
