@@ -96,6 +96,7 @@ impl Link {
             state.end.get_or_insert(end);
             (is_first, state.qp.clone())
         });
+        let has_seen_qp = qp.is_some();
         // The queue pair may have been reset meanwhile, and belong to another connection.
         if let Some(qp) = qp.and_then(|qp| qp.upgrade()) {
             qp.fail_disconnected(|| self.state.with(|state| state.qp.is_some()));
@@ -103,7 +104,11 @@ impl Link {
         if is_first || !is_local {
             self.release_id(is_local);
         }
-        self.state.update(|state| (state.qp, state.is_closed) = (None, true));
+        self.state.update(|state| {
+            // One that was attached meanwhile has yet to be failed, by its own handshake.
+            state.qp.take_if(|_| has_seen_qp);
+            state.is_closed = true;
+        });
     }
 
     /// iWARP also reports a disconnect when the local queue pair fails, as it does in closing.
