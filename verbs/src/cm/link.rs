@@ -1,7 +1,7 @@
 //! One id's life, from resolving or accepting until its connection has ended.
 
 use super::error::closure;
-use super::service::{Recipient, Service};
+use super::service::{Recipient, Service, spawn};
 use super::watch::{Signal, Watch};
 use crate::control::WeakHandle;
 use crate::raw::cm::{Carrier, Event, EventKind, Id, Key, Parameters};
@@ -100,6 +100,11 @@ impl Link {
         // The queue pair may have been reset meanwhile, and belong to another connection.
         if let Some(qp) = qp.and_then(|qp| qp.upgrade()) {
             qp.fail_disconnected(|| self.state.with(|state| state.qp.is_some()));
+            // Closing may wait for a peer, which the service's thread must not do.
+            if let Some(last) = qp.into_last() {
+                // Without a thread it closes here.
+                let _ = spawn("destroy_qp", "rdma-verbs-close", move || drop(last));
+            }
         }
         if is_first || !is_local {
             self.release_id(is_local);
@@ -114,10 +119,10 @@ impl Link {
     /// iWARP also reports a disconnect when the local queue pair fails, as it does in closing.
     fn explain_disconnect(&self) -> End {
         let qp = self.state.with(|state| state.qp.clone().filter(|_| !state.repeats_disconnect));
-        match qp.map(|qp| qp.upgrade()) {
+        match qp.map(|qp| qp.is_held()) {
             None => End::Event(EventKind::DISCONNECTED, 0, Vec::new()),
-            Some(None) => End::by_this_side(),
-            Some(Some(_)) => {
+            Some(false) => End::by_this_side(),
+            Some(true) => {
                 let message = "the peer has disconnected or ended, or a queue pair has failed";
                 End::Local(Error::new(ErrorKind::Disconnected, "connection", message))
             }

@@ -290,6 +290,11 @@ impl QueuePairHandle {
         WeakHandle(Arc::downgrade(&self.0))
     }
 
+    /// Lets go of it. If no other handle is left, the queue pair closes when the result is dropped.
+    pub(crate) fn into_last(self) -> Option<impl Send> {
+        Arc::into_inner(self.0)
+    }
+
     fn is_safe_level(&self) -> bool {
         self.0.in_flight.get().is_some()
     }
@@ -331,6 +336,10 @@ pub(crate) struct WeakHandle(Weak<Inner>);
 impl WeakHandle {
     pub(crate) fn upgrade(&self) -> Option<QueuePairHandle> {
         self.0.upgrade().map(QueuePairHandle)
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.0.strong_count() > 0
     }
 }
 
