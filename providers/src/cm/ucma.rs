@@ -30,7 +30,7 @@ pub fn open(verb: &'static str) -> Result<Arc<dyn super::Channel>> {
 fn failure(verb: &'static str, errno: Errno) -> Error {
     match errno {
         Errno::ACCESS => Error::os(verb, errno).context(
-            "a port below 1024 needs CAP_NET_BIND_SERVICE, and the kernel serves a process only with the credentials that it had at its first connection",
+            "a port below 1024 needs CAP_NET_BIND_SERVICE, and the kernel serves a process only with the credentials that it had at its first connection, so give up privileges before starting any thread",
         ),
         _ => Error::os(verb, errno),
     }

@@ -25,6 +25,13 @@ enum Stop {
     Device(Error),
 }
 
+impl Stop {
+    /// The kernel gives `EACCES` to a thread with other credentials, whatever the peer does.
+    fn of_manager(error: Error) -> Self {
+        if error.errno() == libc::EACCES { Self::Device(error) } else { Self::PeerLeft(error) }
+    }
+}
+
 impl Applicant {
     pub(super) fn new(
         (verb, message): (&'static str, Message),
@@ -98,11 +105,11 @@ impl Applicant {
         let joined = link.id().map_err(Stop::PeerLeft).and_then(|id| {
             if self.is_iwarp() {
                 // Before the accept, as another thread may get a message and reply before that returns.
-                id.adopt(&self.qp, &self.parameters).map_err(Stop::PeerLeft)?;
+                id.adopt(&self.qp, &self.parameters).map_err(Stop::of_manager)?;
             } else {
                 self.climb(link, &id)?
             }
-            tell(&id, &self.parameters).map_err(Stop::PeerLeft)
+            tell(&id, &self.parameters).map_err(Stop::of_manager)
         });
         match joined {
             Ok(()) => Ok(()),
@@ -121,7 +128,7 @@ impl Applicant {
 
     /// The connection manager gives the path and the numbers. Rights and timers stay the queue pair's.
     fn climb(&self, link: &Link, id: &Id) -> Result<(), Stop> {
-        let given = |state| id.init_qp_attr(state).map_err(Stop::PeerLeft);
+        let given = |state| id.init_qp_attr(state).map_err(Stop::of_manager);
         let (options, ours) = (&self.options, &self.parameters);
         let on_port = QpAttributes { access: None, ..given(QpState::INIT)? };
         let mut ready_to_receive = QpAttributes {
