@@ -74,8 +74,12 @@ impl Host {
     fn reclaim(&self, gone: Option<u32>) {
         let qps = self.qps(|qp| qp.qp_type == QpType::UD);
         qps.iter().for_each(|qp| drop(qp.collect()));
-        let shared = lock(&self.shared_pools).clone();
-        for pool in shared.iter().chain(qps.iter().filter_map(|qp| qp.recv.own_pool())) {
+        let mut pools = lock(&self.shared_pools).clone();
+        // A stuck queue pair may have outlived its shared queue.
+        pools.extend(qps.iter().filter_map(|qp| qp.recv.pool().cloned()));
+        pools.sort_unstable_by_key(Arc::as_ptr);
+        pools.dedup_by_key(|pool| Arc::as_ptr(pool));
+        for pool in pools {
             pool.book().reclaim(|claimant| Some(claimant.caller) == gone, |_| false);
         }
         for qp in qps {
