@@ -30,16 +30,16 @@ pub fn add(suite: &mut Suite) {
 
 const DEPTH: u32 = 8;
 
-struct Station {
-    qp: QueuePair<Ud>,
+pub struct Station {
+    pub qp: QueuePair<Ud>,
     sent: CompletionQueue,
-    received: CompletionQueue,
+    pub received: CompletionQueue,
     pd: ProtectionDomain,
 }
 
 impl Station {
     /// With `receives` posted.
-    fn open(device: &Device, receives: u32) -> Result<Self> {
+    pub fn open(device: &Device, receives: u32) -> Result<Self> {
         let pd = device.open()?.alloc_pd()?;
         let (sent, received) = (pd.context().create_cq(64)?, pd.context().create_cq(64)?);
         let mut qp = pd.ud_queue_pair(&sent).recv_cq(&received).depth(DEPTH).build()?;
@@ -49,11 +49,11 @@ impl Station {
         Ok(Self { qp, sent, received, pd })
     }
 
-    fn meet(&self, line: &mut Line) -> Result<Destination> {
+    pub fn meet(&self, line: &mut Line) -> Result<Destination> {
         Ok(self.qp.destination(&line.swap_endpoints(&self.qp)?)?)
     }
 
-    fn send(&mut self, to: &Destination, bytes: &[u8]) -> Result<()> {
+    pub fn send(&mut self, to: &Destination, bytes: &[u8]) -> Result<()> {
         self.qp.post_send_to(Inline(bytes), to, 0)?;
         Ok(next_completion(&mut self.sent).result().map(drop)?)
     }
@@ -64,7 +64,7 @@ impl Station {
     }
 
     /// Takes a datagram with these bytes, and returns the way back.
-    fn expect(&mut self, bytes: &[u8]) -> Result<Destination> {
+    pub fn expect(&mut self, bytes: &[u8]) -> Result<Destination> {
         let completion = next_completion(&mut self.received);
         completion.result()?;
         assert_bytes(completion.bytes(), bytes);
@@ -236,7 +236,7 @@ fn vanishing_senders_leave_nothing_behind(device: &Device) -> Result<()> {
 }
 
 /// A group of this case's own, as cases run side by side.
-fn private_group() -> Gid {
+pub fn private_group() -> Gid {
     let mut gid = [0xff; 16];
     gid[12..].copy_from_slice(&std::process::id().to_be_bytes());
     Gid(gid)

@@ -5,6 +5,7 @@ mod barrier;
 mod counter;
 mod datagrams;
 mod death;
+mod descriptors;
 mod events;
 mod failure;
 mod faults;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         death::add,
         shared::add,
         datagrams::add,
+        descriptors::add,
         unreliable::add,
         footprint::add,
         traffic::add,

@@ -2,17 +2,20 @@
 
 use crate::cm::fork::Process;
 use crate::cm::{Event, Key};
+use crate::shm::message::ACCEPT_PAUSE;
 use crate::soft::lock;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
-use std::collections::VecDeque;
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+use std::collections::{BTreeSet, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
 
-/// No key has this value.
+/// No key has these values.
 const BELL: u64 = 0;
+const TIMER: u64 = u64::MAX;
 
 pub(super) struct Inbox {
     pub(super) epoll: OwnedFd,
@@ -20,6 +23,9 @@ pub(super) struct Inbox {
     /// Readable while `events` has any.
     bell: OwnedFd,
     events: Mutex<VecDeque<Event<Key>>>,
+    /// Runs while `postponed` has any. It is made early, as it is needed when descriptors run out.
+    timer: OwnedFd,
+    postponed: Mutex<BTreeSet<Key>>,
 }
 
 impl Inbox {
@@ -27,7 +33,11 @@ impl Inbox {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         epoll::add(&epoll, &bell, EventData::new_u64(BELL), EventFlags::IN)?;
-        Ok(Self { epoll, owner: Process::current(), bell, events: Mutex::default() })
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let timer = time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        epoll::add(&epoll, &timer, EventData::new_u64(TIMER), EventFlags::IN)?;
+        let (events, postponed) = Default::default();
+        Ok(Self { epoll, owner: Process::current(), bell, events, timer, postponed })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut VecDeque<Event<Key>>) -> T) -> T {
@@ -77,10 +87,33 @@ impl Inbox {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
+    /// Has a listener count as ready again after a pause.
+    pub(super) fn postpone(&self, key: Key) {
+        let mut postponed = lock(&self.postponed);
+        if postponed.is_empty() {
+            let it_value = ACCEPT_PAUSE.try_into().expect("the pause is short");
+            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            // Only a bad argument fails it.
+            let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
+        }
+        postponed.insert(key);
+    }
+
     /// The sockets that need attention now.
     pub(super) fn ready(&self) -> Result<Vec<Key>, Errno> {
         let mut ready = Vec::with_capacity(16);
         epoll::wait(&self.epoll, spare_capacity(&mut ready), Some(&Timespec::default()))?;
-        Ok(ready.iter().map(|event| Key(event.data.u64())).filter(|key| key.0 != BELL).collect())
+        let mut keys = Vec::new();
+        for event in ready {
+            match event.data.u64() {
+                BELL => {}
+                TIMER => {
+                    let _ = rustix::io::read(&self.timer, &mut [0; 8]);
+                    keys.extend(std::mem::take(&mut *lock(&self.postponed)));
+                }
+                key => keys.push(Key(key)),
+            }
+        }
+        Ok(keys)
     }
 }

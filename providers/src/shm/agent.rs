@@ -6,18 +6,19 @@ use super::host::Host;
 use super::link::{LEASE, Link};
 use super::listener::Role;
 use super::lock;
+use super::message::ACCEPT_PAUSE;
 use super::qp::Qp;
 use super::server::Client;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
-use std::{io, ptr};
+use std::{io, mem, ptr};
 
 const WAKE_TOKEN: u64 = 0;
 
@@ -75,7 +76,7 @@ impl Agent {
             // A panic there has been printed already.
             let _ = thread.join();
         }
-        for watchee in std::mem::take(&mut *lock(&self.watched)).into_values() {
+        for watchee in mem::take(&mut *lock(&self.watched)).into_values() {
             if let Watchee::Client(client) = watchee {
                 // A forked child's copy would keep it open.
                 let _ = rustix::net::shutdown(&client.socket, rustix::net::Shutdown::Both);
@@ -131,22 +132,30 @@ impl Agent {
     fn run(&self, host: &Host) {
         let _pulse = Pulse::hold(&host.device.pulse);
         let (mut events, mut due) = (Vec::with_capacity(64), Vec::new());
+        let mut postponed = BTreeSet::new();
         while !self.stopping.load(Ordering::Acquire) {
-            let timeout = [self.end_leases(), self.tick(&mut due)].into_iter().flatten().min();
+            let pause = (!postponed.is_empty()).then_some(ACCEPT_PAUSE);
+            let timeout =
+                [self.end_leases(), self.tick(&mut due), pause].into_iter().flatten().min();
             let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
             // An interrupted wait is only an early tick.
             let _ = epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref());
-            for event in events.drain(..) {
-                self.attend(host, event.data.u64());
+            let ready = events.drain(..).map(|event| event.data.u64());
+            for token in ready.chain(mem::take(&mut postponed)) {
+                self.attend(host, token, &mut postponed);
             }
         }
     }
 
-    fn attend(&self, host: &Host, token: u64) {
+    fn attend(&self, host: &Host, token: u64, postponed: &mut BTreeSet<u64>) {
         let watchee = lock(&self.watched).get(&token).cloned();
         match watchee {
             None => _ = rustix::io::read(&self.wake, &mut [0; 8]),
-            Some(Watchee::Listener(listener, role)) => host.accept_all(&listener, &role),
+            Some(Watchee::Listener(listener, role)) => {
+                if !host.accept_all(&listener, &role) {
+                    postponed.insert(token);
+                }
+            }
             Some(Watchee::Client(client)) => {
                 if !host.answer(&client) {
                     self.unwatch([&client.socket], token);

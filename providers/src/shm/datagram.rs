@@ -32,12 +32,13 @@ pub(super) enum Destination {
     Asked(Call),
     Found(Box<Peer>),
     Missing,
+    /// Asking failed, perhaps for want of a descriptor. It loses this datagram, and is asked again.
+    Unknown,
 }
 
 impl Destination {
-    /// A receiver that cannot be asked is missing, as a network loses what it has no room for.
     pub(super) fn asked(call: crate::contract::Result<Option<Call>>) -> Self {
-        call.ok().flatten().map_or(Self::Missing, Self::Asked)
+        call.map_or(Self::Unknown, |call| call.map_or(Self::Missing, Self::Asked))
     }
 
     /// Takes the answer if it has come, and says whether to wait for it otherwise.
@@ -46,10 +47,10 @@ impl Destination {
         if !call.is_answered(Duration::ZERO) {
             return !call.time_left().is_zero();
         }
-        if let Self::Asked(call) = std::mem::replace(self, Self::Missing)
-            && let Ok(Some(peer)) = host.take_answer(call, 0, QpType::UD)
+        if let Self::Asked(call) = std::mem::replace(self, Self::Unknown)
+            && let Ok(peer) = host.take_answer(call, 0, QpType::UD)
         {
-            *self = Self::Found(Box::new(peer));
+            *self = peer.map_or(Self::Missing, |peer| Self::Found(Box::new(peer)));
         }
         false
     }
@@ -58,7 +59,7 @@ impl Destination {
         match self {
             Self::Asked(_) => false,
             Self::Found(peer) => peer.is_gone(),
-            Self::Missing => true,
+            Self::Missing | Self::Unknown => true,
         }
     }
 

@@ -10,6 +10,7 @@ use rustix::process::Pid;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The version of these messages and of the shared layout. Every message starts with it.
@@ -71,6 +72,10 @@ pub(super) struct Description {
     pub(super) board_offset: u64,
     pub(super) pool_offset: u64,
 }
+
+/// How soon to try again when `accept` fails. Listeners are edge-triggered, so that running out of
+/// descriptors spins nobody, and so they do not report the same caller twice.
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) fn socket(flags: SocketFlags) -> Result<OwnedFd, Errno> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)

@@ -21,6 +21,7 @@ const SENDERS: u32 = 256;
 /// A group as one sender knows it.
 pub(super) struct Group {
     gid: Gid,
+    /// By seat, up to the last that may be taken.
     members: Vec<Destination>,
     /// The members have been called for the datagram that waits.
     is_asking: bool,
@@ -40,27 +41,41 @@ impl Group {
 
     /// `None` while word from any of them is due.
     pub(super) fn members(&mut self, host: &Host) -> Option<&mut [Destination]> {
-        if !self.is_asking
-            && (self.has_changed.swap(false, Ordering::Acquire) || self.listener.is_none())
-        {
-            let calls = call_all(host, self.gid, Seat::Member, GROUP_MEMBERS);
-            self.members = calls.map(Destination::Asked).collect();
+        if !self.is_asking {
+            self.ask(host);
         }
         self.is_asking = false;
         self.members.iter_mut().for_each(|member| self.is_asking |= member.is_due(host));
         (!self.is_asking).then_some(&mut self.members)
     }
 
+    /// Calls every seat after a change, and otherwise those that could not be asked before.
+    fn ask(&mut self, host: &Host) {
+        let ask = |index| Destination::asked(call(host, self.gid, Seat::Member, index));
+        if self.has_changed.swap(false, Ordering::Acquire) || self.listener.is_none() {
+            self.members = (0..GROUP_MEMBERS).map(ask).collect();
+        } else {
+            for (index, member) in (0..).zip(&mut self.members) {
+                if matches!(member, Destination::Unknown) {
+                    *member = ask(index);
+                }
+            }
+        }
+        while self.members.pop_if(|last| matches!(last, Destination::Missing)).is_some() {}
+    }
+
     pub(super) fn sweep(&mut self) {
-        self.members.retain(|member| !member.is_gone());
+        for member in &mut self.members {
+            if matches!(member, Destination::Found(peer) if peer.is_gone()) {
+                *member = Destination::Missing;
+            }
+        }
     }
 }
 
-fn call_all(host: &Host, gid: Gid, seat: Seat, seats: u32) -> impl Iterator<Item = Call> {
-    (0..seats).filter_map(move |index| {
-        let address = host.address.group_socket(gid, seat, index).ok()?;
-        host.call(&address, 0, SocketFlags::NONBLOCK).ok()?
-    })
+fn call(host: &Host, gid: Gid, seat: Seat, index: u32) -> Result<Option<Call>> {
+    let address = host.address.group_socket(gid, seat, index);
+    host.call(&address.map_err(|cause| Error::os("post_send", cause))?, 0, SocketFlags::NONBLOCK)
 }
 
 /// A queue pair's place in a group.
@@ -91,7 +106,8 @@ impl Membership {
 /// Returns once every sender knows that the members have changed. One that is stopped finds out
 /// when it goes on.
 pub(super) fn tell_senders(host: &Host, gid: Gid) {
-    for call in call_all(host, gid, Seat::Sender, SENDERS).collect::<Vec<_>>() {
+    let calls = (0..SENDERS).filter_map(|index| call(host, gid, Seat::Sender, index).ok()?);
+    for call in calls.collect::<Vec<_>>() {
         call.is_answered(call.time_left());
     }
 }

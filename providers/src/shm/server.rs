@@ -28,9 +28,14 @@ pub(super) struct Client {
 }
 
 impl Host {
-    /// Takes every waiting connection of our own user's, and closes the others.
-    pub(super) fn accept_all(&self, listener: &OwnedFd, role: &Role) {
-        while let Ok(socket) = accept_with(listener, SocketFlags::CLOEXEC) {
+    /// Takes every waiting connection of our own user's, and closes the others. It says
+    /// whether none is left.
+    pub(super) fn accept_all(&self, listener: &OwnedFd, role: &Role) -> bool {
+        loop {
+            let socket = match accept_with(listener, SocketFlags::CLOEXEC) {
+                Ok(socket) => socket,
+                Err(errno) => return errno == Errno::AGAIN,
+            };
             let owner = message::owner(&socket).ok().filter(|owner| owner.uid == self.address.user);
             let Some(owner) = owner else { continue };
             let member = match role {

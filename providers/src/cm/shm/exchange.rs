@@ -193,7 +193,12 @@ impl Exchange {
             return;
         };
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        while let Ok(caller) = Uninherited::open(|| accept_with(socket, flags)) {
+        loop {
+            let caller = match Uninherited::open(|| accept_with(socket, flags)) {
+                Ok(caller) => caller,
+                Err(Errno::AGAIN) => return,
+                Err(_) => return inbox.postpone(listener),
+            };
             if let Ok(trunk) = Trunk::new(caller, *place, Role::Server(listener), inbox) {
                 self.trunks.insert(trunk.key, trunk);
             }
