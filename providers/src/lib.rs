@@ -7,6 +7,7 @@ pub mod completions;
 pub mod contract;
 mod kernel;
 pub mod machine;
+pub mod process;
 pub mod queues;
 mod ring;
 pub mod roce;

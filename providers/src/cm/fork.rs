@@ -4,15 +4,13 @@
 //! parent's death, and keep its port taken, so a child closes those copies at once.
 #![allow(unsafe_code)]
 
-use crate::contract::{Error, Result};
+use crate::process::Process;
 use crate::soft::lock;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, Once};
 
-static FORKS: AtomicU64 = AtomicU64::new(0);
 static UNINHERITED: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
@@ -28,39 +26,12 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    FORKS.fetch_add(1, Ordering::Relaxed);
     if let Some(mut descriptors) = HELD_OVER_FORK.take() {
         let inherited = std::mem::take(&mut *descriptors);
         // SAFETY: each belongs to an `Uninherited`, which neither uses nor closes it from now on.
         inherited.iter().for_each(|fd| unsafe { rustix::io::close(*fd) });
         // The allocator may not be ready for use yet.
         std::mem::forget(inherited);
-    }
-}
-
-/// The process that made an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Process(u64);
-
-impl Process {
-    /// The one that calls.
-    pub fn current() -> Self {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            // SAFETY: the handlers are sound at any fork, and take no lock but their own.
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        });
-        Self(FORKS.load(Ordering::Relaxed))
-    }
-
-    /// Whether it is the one that calls.
-    pub fn is_current(self) -> bool {
-        self == Self::current()
-    }
-
-    /// Refuses a verb in a forked child, before it takes a lock that was held at the fork.
-    pub fn check(self, verb: &'static str) -> Result<()> {
-        if self.is_current() { Ok(()) } else { Err(Error::forked(verb)) }
     }
 }
 
@@ -73,6 +44,11 @@ pub(crate) struct Uninherited {
 impl Uninherited {
     /// No fork comes between `open` and the record of its descriptor.
     pub(crate) fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SAFETY: the handlers are sound at any fork, and take no lock but their own.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        });
         let owner = Process::current();
         let mut descriptors = lock(&UNINHERITED);
         let fd = open()?.into_raw_fd();
@@ -96,33 +72,6 @@ impl Drop for Uninherited {
             descriptors.remove(&self.fd);
             // SAFETY: it is open, and ours alone.
             unsafe { rustix::io::close(self.fd) };
-        }
-    }
-}
-
-/// A static value that starts afresh in a forked child, whatever locks were held at the fork.
-pub struct PerProcess<T>(AtomicPtr<(Process, T)>);
-
-impl<T: Default + Send + Sync> PerProcess<T> {
-    /// One that has no value yet.
-    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
-    pub const fn new() -> Self {
-        Self(AtomicPtr::new(std::ptr::null_mut()))
-    }
-
-    /// This process's value.
-    pub fn get(&'static self) -> &'static T {
-        loop {
-            let known = self.0.load(Ordering::Acquire);
-            // SAFETY: a value that has been published is never freed.
-            if let Some((_, value)) = unsafe { known.as_ref() }.filter(|(by, _)| by.is_current()) {
-                return value;
-            }
-            let fresh = Box::into_raw(Box::new((Process::current(), T::default())));
-            if self.0.compare_exchange(known, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
-                // SAFETY: it came from a box, and no other thread has seen it.
-                drop(unsafe { Box::from_raw(fresh) });
-            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A channel's events, and the sockets that may bring more.
 
-use crate::cm::fork::Process;
 use crate::cm::{Event, Key};
+use crate::process::Process;
 use crate::shm::message::ACCEPT_PAUSE;
 use crate::soft::lock;
 use rustix::buffer::spare_capacity;

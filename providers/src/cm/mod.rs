@@ -6,7 +6,7 @@
 //! The caller checks the length of private data, and turns a forked child away.
 
 mod event;
-pub mod fork;
+pub(crate) mod fork;
 mod inbox;
 pub mod roce;
 pub mod shm;

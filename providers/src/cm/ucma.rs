@@ -79,7 +79,7 @@ struct Id {
     file: Mutex<Arc<Uninherited>>,
     handle: u32,
     key: Key,
-    owner: super::fork::Process,
+    owner: crate::process::Process,
 }
 
 impl Id {

@@ -3,9 +3,9 @@
 use super::context::Home;
 use super::driver::Driver;
 use super::protocol::CqPlan;
-use crate::cm::fork::Process;
 use crate::completions::{CompletionRing, Outlet, Source};
 use crate::contract::{self, CqRequest, Error, EventKind, NewCompletionQueue, Result, downcast};
+use crate::process::Process;
 use crate::soft::{Events, Object, Subject, Ticket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;

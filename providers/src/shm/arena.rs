@@ -7,6 +7,7 @@
 
 use super::{lock, random};
 use crate::contract::Mapping;
+use crate::process::Process;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
@@ -14,7 +15,6 @@ use rustix::process::{Resource, getrlimit};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::{io, mem, ptr};
 
@@ -36,21 +36,6 @@ struct Registry {
 
 static REGISTRY: Mutex<Registry> =
     Mutex::new(Registry { arena: Weak::new(), parts: BTreeMap::new() });
-static FORKS: AtomicU64 = AtomicU64::new(0);
-
-/// Tells the process that made something from its forked children.
-#[derive(Clone, Copy)]
-pub(super) struct Lineage(u64);
-
-impl Lineage {
-    pub(super) fn current() -> Self {
-        Self(FORKS.load(Ordering::Relaxed))
-    }
-
-    pub(super) fn is_current(self) -> bool {
-        self.0 == Self::current().0
-    }
-}
 
 /// Zeroed memory in the arena.
 pub(super) struct Part {
@@ -74,8 +59,7 @@ pub(super) fn allocate(length: usize) -> io::Result<Part> {
     let raw = MmapOptions::new().offset(offset).len(length).map_raw(&arena.file)?;
     let address = raw.as_ptr().expose_provenance();
     registry.parts.insert(address, (length, offset));
-    let lease =
-        Lease { arena: arena.clone(), address, length, offset, lineage: Lineage::current() };
+    let lease = Lease { arena: arena.clone(), address, length, offset, owner: Process::current() };
     Ok(Part { mapping: Mapping::leased(raw, lease), offset, arena })
 }
 
@@ -149,12 +133,12 @@ struct Lease {
     address: usize,
     length: usize,
     offset: u64,
-    lineage: Lineage,
+    owner: Process,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.lineage.is_current() {
+        if self.owner.is_current() {
             lock(&REGISTRY).parts.remove(&self.address);
             discard(&self.arena.file, self.offset, self.length);
         }
@@ -175,7 +159,6 @@ extern "C" fn in_parent() {
 
 /// Makes the child's view of every part private, so that nothing it writes reaches the parent.
 extern "C" fn in_child() {
-    FORKS.fetch_add(1, Ordering::Relaxed);
     let Ok(Some(mut registry)) = HELD_OVER_FORK.try_with(RefCell::take) else { return };
     let Some(arena) = mem::take(&mut registry.arena).upgrade() else { return };
     for (address, (length, offset)) in mem::take(&mut registry.parts) {

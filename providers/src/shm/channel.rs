@@ -1,9 +1,9 @@
 //! Completion channels, and how any process tells a completion queue that it has work.
 
-use super::arena::Lineage;
 use super::layout::{Board, Shared};
 use super::lock;
 use crate::contract::{self, Error, Result};
+use crate::process::Process;
 use rustix::event::{EventfdFlags, eventfd};
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -41,14 +41,14 @@ type Attached = (Arc<Bell>, u64);
 pub(super) struct Channel {
     pub(super) eventfd: Arc<OwnedFd>,
     queues: Arc<Mutex<VecDeque<Attached>>>,
-    lineage: Lineage,
+    owner: Process,
 }
 
 impl Channel {
     pub(super) fn new() -> Result<Self> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
         let eventfd = eventfd(0, flags).map_err(|errno| Error::os("create_comp_channel", errno))?;
-        Ok(Self { eventfd: Arc::new(eventfd), queues: Arc::default(), lineage: Lineage::current() })
+        Ok(Self { eventfd: Arc::new(eventfd), queues: Arc::default(), owner: Process::current() })
     }
 
     pub(super) fn attach(&self, bell: Arc<Bell>, token: u64) {
@@ -62,7 +62,7 @@ impl Channel {
 
 impl contract::CompletionChannel for Channel {
     fn take_event(&self) -> Result<Option<u64>> {
-        if !self.lineage.is_current() {
+        if !self.owner.is_current() {
             return Err(Error::forked("get_cq_event"));
         }
         while rustix::io::read(&self.eventfd, &mut [0; 8]).is_ok() {

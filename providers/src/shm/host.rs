@@ -2,7 +2,7 @@
 
 use super::address::{Address, BLOCK, BLOCKS};
 use super::agent::Agent;
-use super::arena::{self, Arena, Lineage};
+use super::arena::{self, Arena};
 use super::callers::Callers;
 use super::device::Identity;
 use super::fences::Fences;
@@ -14,7 +14,8 @@ use super::pool::Pool;
 use super::qp::{Qp, SENDER_TIMEOUT};
 use super::weak_map::WeakMap;
 use super::{lock, random};
-use crate::contract::{Error, Gid, Result};
+use crate::contract::{Gid, Result};
+use crate::process::Process;
 use crate::soft::{Events, KeyAllocator, Quota, Windows};
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -44,7 +45,7 @@ pub(super) struct Host {
     pub(super) agent: Arc<Agent>,
     qps: Mutex<QpTable>,
     pub(super) links: WeakMap<Link>,
-    lineage: Lineage,
+    owner: Process,
 }
 
 #[derive(Default)]
@@ -84,12 +85,12 @@ impl Host {
             agent: Arc::new(Agent::new()?),
             qps: Mutex::default(),
             links: WeakMap::default(),
-            lineage: Lineage::current(),
+            owner: Process::current(),
         })
     }
 
     pub(super) fn check_process(&self, verb: &'static str) -> Result<()> {
-        if self.lineage.is_current() { Ok(()) } else { Err(Error::forked(verb)) }
+        self.owner.check(verb)
     }
 
     /// Makes a queue pair with a number that no other process of this user has.

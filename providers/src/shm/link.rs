@@ -1,13 +1,14 @@
 //! A context's line to another context: its memory, and whether it is still there.
 
 use super::agent::{Agent, Watchee};
-use super::arena::{self, Lineage};
+use super::arena;
 use super::channel::Bell;
 use super::layout::{Atomics, Board, DeviceBlock, Shape, Shared};
 use super::lock;
 use super::message::{self, Description, KNOCK, Request};
 use super::pool_block::PoolBlock;
 use super::weak_map::WeakMap;
+use crate::process::Process;
 use crate::soft::Grant;
 use memmap2::MmapRaw;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -57,7 +58,7 @@ pub(super) struct Link {
     pools: WeakMap<PoolBlock>,
     agent: Arc<Agent>,
     token: u64,
-    lineage: Lineage,
+    owner: Process,
     this: Weak<Self>,
 }
 
@@ -97,7 +98,7 @@ impl Link {
             pools: WeakMap::default(),
             agent: agent.clone(),
             token: agent.new_token(),
-            lineage: Lineage::current(),
+            owner: Process::current(),
             this: this.clone(),
         });
         for file in link.files() {
@@ -265,7 +266,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        if self.lineage.is_current() {
+        if self.owner.is_current() {
             self.stop_listening();
         }
     }

@@ -1,8 +1,8 @@
 //! An abstract socket name that this context holds, and its agent answers at.
 
 use super::agent::{Agent, Watchee};
-use super::arena::Lineage;
 use super::message;
+use crate::process::Process;
 use rustix::io::Errno;
 use rustix::net::{self, Shutdown, SocketAddrUnix, SocketFlags};
 use std::io;
@@ -25,7 +25,7 @@ pub(super) struct Listener {
     socket: Arc<OwnedFd>,
     agent: Arc<Agent>,
     token: u64,
-    lineage: Lineage,
+    owner: Process,
 }
 
 impl Listener {
@@ -45,8 +45,7 @@ impl Listener {
             net::listen(&socket, i32::MAX)?;
             let token = agent.new_token();
             agent.watch(&socket, token, Watchee::Listener(socket.clone(), role))?;
-            let listener =
-                Self { socket, agent: agent.clone(), token, lineage: Lineage::current() };
+            let listener = Self { socket, agent: agent.clone(), token, owner: Process::current() };
             return Ok(Some((listener, choice)));
         }
         Ok(None)
@@ -55,7 +54,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if self.lineage.is_current() {
+        if self.owner.is_current() {
             self.agent.unwatch([&self.socket], self.token);
             // A forked child's copy would keep it open.
             let _ = net::shutdown(&self.socket, Shutdown::Both);

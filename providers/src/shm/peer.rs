@@ -1,7 +1,7 @@
 //! The far end of a connection, as its one sender sees it.
 #![allow(unsafe_code)]
 
-use super::arena::{self, Lineage};
+use super::arena;
 use super::channel::Bell;
 use super::claims::Claimant;
 use super::copy::{Action, at};
@@ -13,6 +13,7 @@ use super::message::Description;
 use super::pool_block::PoolBlock;
 use super::protocol::{Busy, Mark};
 use crate::contract::Sge;
+use crate::process::Process;
 use crate::soft::{Faults, Grant, KeyTable, Obstacle, Recent, Stretch, Violation, Visitor};
 use memmap2::MmapRaw;
 use std::os::fd::OwnedFd;
@@ -88,7 +89,7 @@ pub(super) struct Peer {
     epoch: Option<u16>,
     pub(super) faults: Option<Faults>,
     block_offset: u64,
-    lineage: Lineage,
+    owner: Process,
     route: Route,
     other_routes: [Route; ROUTES],
 }
@@ -135,7 +136,7 @@ impl Peer {
             epoch: None,
             faults: None,
             block_offset: description.block_offset,
-            lineage: Lineage::current(),
+            owner: Process::current(),
             route: Route::default(),
             other_routes: Default::default(),
         })
@@ -304,7 +305,7 @@ impl Peer {
 impl Drop for Peer {
     fn drop(&mut self) {
         // Looking at a block that its owner has discarded brings pages back, and only we know.
-        if self.lineage.is_current() && self.block.door() == Door(0) {
+        if self.owner.is_current() && self.block.door() == Door(0) {
             arena::discard(&self.link.arena, self.block_offset, self.block.shape.bytes());
         }
     }

@@ -1,8 +1,8 @@
 //! A context's command descriptor, and the choice between `ioctl` and `write`.
 #![allow(unsafe_code)]
 
-use super::process::Owner;
 use crate::contract::{CommandPath, Error, ErrorKind, Result};
+use crate::process::Process;
 use memmap2::{MmapOptions, MmapRaw};
 use rdma_verbs_sys::Errno;
 use rdma_verbs_sys::uverbs::{Command, Contained, Encoding, GetContext, GetContextResp};
@@ -19,7 +19,7 @@ pub(crate) struct CommandFile {
     pub(super) fd: Arc<OwnedFd>,
     pub(super) encoding: Encoding,
     pub(super) driver_id: u32,
-    owner: Owner,
+    owner: Process,
 }
 
 impl CommandFile {
@@ -29,20 +29,19 @@ impl CommandFile {
         driver_id: u32,
         forced: Option<CommandPath>,
     ) -> Result<(Self, (GetContextResp, Out))> {
-        let owner = Owner::this_process().map_err(|cause| Error::os("open_device", cause))?;
         let get_context = |encoding: Encoding| encoding.call(fd.as_fd(), &GetContext::default());
         let (encoding, reply) = choose_encoding(driver_id, forced, get_context)
             .map_err(|errno| Error::os("open_device", errno))?;
-        Ok((Self { fd: Arc::new(fd), encoding, driver_id, owner }, reply))
+        Ok((Self { fd: Arc::new(fd), encoding, driver_id, owner: Process::current() }, reply))
     }
 
     /// Refuses `verb` in a forked child, where it would act on the parent's objects.
     pub(crate) fn check_process(&self, verb: &'static str) -> Result<()> {
-        if self.is_inherited() { Err(Error::forked(verb)) } else { Ok(()) }
+        self.owner.check(verb)
     }
 
     pub(super) fn is_inherited(&self) -> bool {
-        !self.owner.is_this_process()
+        !self.owner.is_current()
     }
 
     /// Runs a command that has no driver data.

@@ -22,7 +22,6 @@ mod mw;
 mod node;
 mod pd;
 mod port;
-mod process;
 mod qp;
 mod srq;
 mod sysfs;

@@ -5,7 +5,7 @@ use crate::context::WeakContext;
 use crate::raw::cm::{Event, EventChannel, Id, Key};
 use crate::{Context, Device, Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow};
-use rdma_verbs_providers::cm::fork::{PerProcess, Process};
+use rdma_verbs_providers::process::{PerProcess, Process};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::thread;

@@ -9,10 +9,10 @@ mod station;
 mod tests;
 mod traffic;
 
-use super::fork::Process;
 use super::inbox::Inbox;
 use super::{Addresses, Event, IdOption, Key, Parameters};
 use crate::contract::{self, Device as _, Error, QpAttributes, QpState, Result};
+use crate::process::Process;
 use crate::roce::{Device, Port};
 use crate::soft::lock;
 use exchange::Exchange;

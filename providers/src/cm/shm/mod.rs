@@ -8,13 +8,14 @@ mod exchange;
 mod message;
 mod trunk;
 
-use super::fork::{PerProcess, Process, Uninherited};
+use super::fork::Uninherited;
 use super::inbox::Inbox;
 use super::stage::{Stage, Terms, free_ports};
 use super::{Addresses, Event, EventKind, IdOption, Key, Parameters};
 use crate::contract::{
     AddressVector, Device, Error, GlobalRoute, Mtu, QpAttributes, QpState, Result,
 };
+use crate::process::{PerProcess, Process};
 use crate::shm::{Address, random};
 use crate::soft::lock;
 use exchange::{Exchange, Record};

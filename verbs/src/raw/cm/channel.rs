@@ -1,8 +1,9 @@
-use super::provider::{self, fork::Process};
+use super::provider;
 use super::{Carrier, Event, Id};
 use crate::wait::Deadline;
 use crate::{Error, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use rdma_verbs_providers::process::Process;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

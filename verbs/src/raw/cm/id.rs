@@ -1,11 +1,12 @@
 use super::carrier::{destination, explain_binding, explain_resolution, normalize};
-use super::provider::{self, fork::Process};
+use super::provider;
 use super::{Addresses, Carrier, EventChannel, IdOption, Key, Parameters};
 use crate::limits::{at_most, invalid};
 use crate::{
     AddressVector, Device, Error, ErrorKind, GlobalRoute, QpAttributes, QpState, QueuePairHandle,
     Result, Transport,
 };
+use rdma_verbs_providers::process::Process;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
