@@ -7,7 +7,7 @@ use super::multicast::{Membership, tell_senders};
 use super::peer::Peer;
 use super::qp::Qp;
 use crate::contract::{self, Access, Error, ErrorKind, Gid, QpAttributes, QpState, QpType, Result};
-use crate::soft::{self, Subject, Ticket};
+use crate::soft::{Subject, Ticket};
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
@@ -98,7 +98,7 @@ impl contract::QueuePair for QueuePair {
             _ => {}
         }
         let mut backlog = lock(&qp.send.backlog);
-        soft::merge(&mut backlog.attributes, change);
+        backlog.attributes.merge(change);
         if let Some(psn) = change.send_psn {
             let mut peer = lock(&self.found).take();
             peer.iter_mut().for_each(|peer| peer.introduction = (qp.number, self.checked_psn(psn)));

@@ -25,7 +25,7 @@ pub(crate) use limits::{GROUP_MEMBERS, Object, Quota, Ticket, check_srq_depth};
 pub(crate) use matching::{Stretch, stretches};
 pub(crate) use registering::{check_access, fault_in, window_is_bound};
 pub(crate) use retry::{Obstacle, Patience, Verdict};
-pub(crate) use state::{accepts_packets, merge};
+pub(crate) use state::accepts_packets;
 pub(crate) use violation::Violation;
 pub(crate) use windows::{Refused, Revoked, Windows};
 pub(crate) use work::{Held, HeldWork, Work};
