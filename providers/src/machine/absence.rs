@@ -5,9 +5,21 @@ use crate::contract::{Error, ErrorKind};
 use rdma_verbs_sys::nldev::Socket;
 
 const NONE: &str = "the kernel has no RDMA device";
+const LOAD_RXE: &str = "modprobe rdma_rxe";
 
 /// Drivers of adapters whose RDMA side is a module of its own, and that module.
 const ADAPTERS: [(&str, &str); 2] = [("mlx5_core", "mlx5_ib"), ("mlx4_core", "mlx4_ib")];
+
+fn add_rxe(device: &str, interface: Option<&str>) -> String {
+    let interface = interface.unwrap_or("INTERFACE");
+    format!("rdma link add {} type rxe netdev {}", Quoted(device), Quoted(interface))
+}
+
+/// The clause that follows "there is no RDMA device", on a machine that may have others.
+pub fn how_to_add_device(interface: Option<&str>) -> String {
+    let device = interface.map_or("rxe0".into(), |name| format!("rxe_{name}"));
+    format!("as root, make a soft-RoCE one with `{LOAD_RXE} && {}`", add_rxe(&device, interface))
+}
 
 /// Explains an empty list of kernel devices, and says how to get one.
 pub fn no_kernel_device(verb: &'static str) -> Error {
@@ -24,12 +36,11 @@ pub fn no_kernel_device(verb: &'static str) -> Error {
         let consequence = format!("{NONE}, though {base} is loaded");
         return modules::not_loaded(ErrorKind::NoDevice, verb, rdma, &consequence);
     }
-    let interface = interface::first_usable().unwrap_or_else(|| "INTERFACE".into());
-    let add = format!("rdma link add rxe0 type rxe netdev {}", Quoted(interface));
+    let add = add_rxe("rxe0", interface::first_usable().as_deref());
     if !modules::is_loaded("rdma_rxe") {
         let consequence = format!("{NONE}, and no soft-RoCE to make one");
         modules::not_loaded(ErrorKind::NoDevice, verb, "rdma_rxe", &consequence)
-            .with_remedy(format_args!("modprobe rdma_rxe && {add}"))
+            .with_remedy(format_args!("{LOAD_RXE} && {add}"))
     } else if interface::lacks_roce_socket() {
         error(format!("{NONE}, and {}", interface::ROCE_IS_DEAF))
     } else {

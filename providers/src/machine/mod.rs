@@ -9,7 +9,7 @@ mod modules;
 mod port;
 mod shell;
 
-pub use absence::no_kernel_device;
+pub use absence::{how_to_add_device, no_kernel_device};
 pub(crate) use interface::{Interface, has_wildcard_roce_socket};
 pub(crate) use modules::not_loaded;
 pub use port::Port;

@@ -5,6 +5,7 @@
 //! vanish with it.
 
 use crate::contract::{Error, ErrorKind, Gid, Result};
+use crate::machine::how_to_add_device;
 use fnv::FnvHasher;
 use rustix::net::SocketAddrUnix;
 use std::hash::Hasher;
@@ -79,8 +80,10 @@ impl Address {
             let remedy = if has_kernel_device() {
                 "Choose one of this machine's RDMA devices, by name or with RDMA_VERBS_DEVICE, at both ends"
             } else {
-                "This machine has no RDMA device; as root, make a soft-RoCE one at both ends with \
-                 `modprobe rdma_rxe && rdma link add rxe0 type rxe netdev INTERFACE`"
+                &format!(
+                    "This machine has no RDMA device; at both ends, {}",
+                    how_to_add_device(None)
+                )
             };
             let place = if same(0..2) {
                 "machine or in another network namespace"

@@ -7,6 +7,7 @@ use crate::limits::invalid;
 use crate::{Device, Error, ErrorKind, Provider, Result};
 use nix::ifaddrs::getifaddrs;
 use rdma_verbs_providers::contract::Device as _;
+use rdma_verbs_providers::machine::how_to_add_device;
 use rdma_verbs_providers::roce;
 use std::any::Any;
 use std::env;
@@ -121,7 +122,7 @@ impl Carrier {
             "{peer} is on another machine, and this one has no RDMA device toward it; set {}={} for RoCE in user space or, {}",
             roce::VARIABLE,
             Quoted(interface.as_deref().unwrap_or("INTERFACE")),
-            how_to_add(interface.clone())
+            how_to_add_device(interface.as_deref())
         );
         Err(Error::new(ErrorKind::NoDevice, verb, message))
     }
@@ -209,17 +210,9 @@ fn source_toward(peer: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-fn how_to_add(interface: Option<String>) -> String {
-    let name = interface.as_deref().unwrap_or("INTERFACE");
-    let (device, name) = (Quoted(format!("rxe_{name}")), Quoted(name));
-    format!(
-        "as root, make a soft-RoCE one with `modprobe rdma_rxe && rdma link add {device} type rxe netdev {name}`"
-    )
-}
-
 fn no_device(error: Error, what: String, interface: Option<String>) -> Error {
     let place = interface.as_ref().map_or("an interface".into(), |name| Quoted(name).to_string());
-    let remedy = how_to_add(interface);
+    let remedy = how_to_add_device(interface.as_deref());
     let explanation = format_args!("{what} {place}, which has no active RDMA device; {remedy}");
     error.explain(ErrorKind::NoDevice, explanation)
 }
