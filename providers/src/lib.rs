@@ -7,6 +7,7 @@ pub mod completions;
 pub mod contract;
 mod kernel;
 pub mod machine;
+mod os;
 pub mod process;
 pub mod queues;
 mod ring;

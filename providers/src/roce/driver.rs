@@ -59,7 +59,7 @@ impl Driver {
         let socket = Arc::new(socket);
         let link = Box::new(Sender::new(socket.clone()));
         let state = State {
-            engine: Engine::new(address, link, socket.receive_buffer()?, crate::shm::random)?,
+            engine: Engine::new(address, link, socket.receive_buffer()?, crate::os::random)?,
             receiver: Receiver::new()?,
             is_aside: false,
             alarm: NEVER,

@@ -54,16 +54,11 @@ pub(crate) use poll::Poller;
 pub use recv::RecvQueue;
 pub use send::SendQueue;
 
+use crate::os::random;
 use crate::soft::lock;
-use std::hash::{BuildHasher, RandomState};
 
 /// What [`protocol`] and [`claims`] are built from. Their model checks bring their own.
 mod sync {
     pub(super) use super::fences::Fences;
     pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
-}
-
-/// A forked child inherits the standard library's seed, so the process and the time are mixed in.
-pub(crate) fn random() -> u64 {
-    RandomState::new().hash_one((std::process::id(), std::time::Instant::now()))
 }

@@ -8,7 +8,6 @@ use crate::contract::{Opcode, Status, WorkCompletion};
 use memmap2::MmapRaw;
 use rdma_verbs_sys::siw::{CqCtrl, Cqe, flags, notify, opcode, status};
 use rdma_verbs_sys::uverbs::Wc;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering, fence};
 
@@ -67,7 +66,7 @@ unsafe impl<const BLANKS: bool> Sync for Poller<BLANKS> {}
 impl<const BLANKS: bool> Poller<BLANKS> {
     pub(super) fn new(memory: Arc<CqMemory>) -> Self {
         let (start, end) = (memory.0.as_mut_ptr().cast::<Cqe>(), memory.end());
-        let blank_id = RandomState::new().hash_one(());
+        let blank_id = crate::os::random();
         let poller = Self { next: start, start, end, blank_id, _memory: memory };
         let mut entry = start;
         while BLANKS && entry != end {

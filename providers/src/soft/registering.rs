@@ -30,9 +30,7 @@ pub(crate) fn fault_in(
     } else {
         Advice::LinuxPopulateRead
     };
-    // SAFETY: it only reads a value.
-    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let skipped = start.addr() % page_size;
+    let skipped = start.addr() % crate::os::page_size();
     let first_page = start.wrapping_sub(skipped).cast();
     // SAFETY: this advice changes no byte.
     let populate = |length| unsafe { madvise(first_page, length, advice) };

@@ -1,5 +1,4 @@
 //! Explains a registration that the locked-memory limit may have stopped.
-#![allow(unsafe_code)]
 
 use crate::contract::{Error, ErrorKind};
 use rdma_verbs_sys::uverbs::driver_id;
@@ -40,9 +39,7 @@ impl Budget {
             exempt: driver != driver_id::SIW
                 && in_first_namespace
                 && capabilities.is_some_and(|set| set & CAP_IPC_LOCK != 0),
-            // Not rustix's `page_size`: on Linux 6.1 it panics once the process has changed user.
-            // SAFETY: `sysconf` has no preconditions.
-            page_size: unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64,
+            page_size: crate::os::page_size() as u64,
         }
     }
 

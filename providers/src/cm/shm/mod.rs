@@ -15,8 +15,9 @@ use super::{Addresses, Event, EventKind, IdOption, Key, Parameters};
 use crate::contract::{
     AddressVector, Device, Error, GlobalRoute, Mtu, QpAttributes, QpState, Result,
 };
+use crate::os::random;
 use crate::process::{PerProcess, Process};
-use crate::shm::{Address, random};
+use crate::shm::Address;
 use crate::soft::lock;
 use exchange::{Exchange, Record};
 use message::{Message, READY, REQUEST, RESPONSE};
