@@ -1,13 +1,14 @@
 use crate::control::WeakHandle;
 use crate::gate::{Gate, Gates};
 use crate::limits::{at_most, invalid};
+use crate::lock;
 use crate::{
     Capabilities, CompletionQueue, Device, DeviceAttributes, Error, ErrorKind, Features, Gid,
     GidEntry, PortAttributes, ProtectionDomain, QueuePairId, Result, connect, contract,
 };
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 /// An open device. Clones share it, and everything made from it keeps it open.
 ///
@@ -138,7 +139,7 @@ impl Context {
 
     /// The queue pairs that the device has not destroyed yet.
     pub(crate) fn queue_pairs(&self) -> MutexGuard<'_, BTreeMap<QueuePairId, WeakHandle>> {
-        self.0.queue_pairs.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.queue_pairs)
     }
 
     pub(crate) fn gate(&self, value: u32) -> Result<Gate> {

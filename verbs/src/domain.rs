@@ -1,10 +1,11 @@
+use crate::lock;
 use crate::service::{Uc, Ud};
 use crate::{
     Access, Buffer, BufferPool, CompletionQueueHandle, Context, Frozen, Memory, QueueLimits,
     QueuePairBuilder, Region, Result, SharedRecvQueue, contract,
 };
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// The memory and the queue pairs that may work together. Clones share it.
 ///
@@ -25,7 +26,7 @@ pub(crate) struct OpenQueuePairs(Arc<Mutex<usize>>);
 
 impl OpenQueuePairs {
     pub(crate) fn lock(&self) -> MutexGuard<'_, usize> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

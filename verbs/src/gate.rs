@@ -4,12 +4,13 @@
 //! on fork, so the state check that the data path makes anyway also turns the child away.
 #![allow(unsafe_code)]
 
+use crate::lock;
 use crate::{Error, Result};
 use memmap2::{MmapMut, MmapRaw};
 use nix::sys::mman::{MmapAdvise, madvise};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// What every gate holds in a forked child, and never otherwise.
 pub(crate) const FORKED: u32 = 0;
@@ -36,7 +37,7 @@ struct Supply {
 
 impl Gates {
     pub(crate) fn take(&self, value: u32) -> Result<Gate> {
-        let mut supply = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut supply = lock(&self.0);
         let word = loop {
             match supply.free.pop() {
                 Some(word) => break word,
@@ -101,7 +102,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         // SAFETY: `gates` keeps the mapping.
         if unsafe { self.word.0.as_ref() }.load(Ordering::Relaxed) != FORKED {
-            self.gates.0.lock().unwrap_or_else(PoisonError::into_inner).free.push(self.word);
+            lock(&self.gates.0).free.push(self.word);
         }
     }
 }

@@ -100,6 +100,7 @@ pub use rdma_verbs_providers::contract::{
 pub use refusal::{PostError, Rejected};
 
 use rdma_verbs_providers::contract;
+use rdma_verbs_providers::soft::lock;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

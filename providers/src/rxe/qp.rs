@@ -6,13 +6,14 @@ use crate::contract::{
     self, Access, Error, Gid, NewQueuePair, QpAttributes, QpRequest, QpState, QueueLimits, Result,
 };
 use crate::queues::{AnyRecvRing, AnySendRing};
+use crate::soft::lock;
 use crate::uverbs;
 use rdma_verbs_sys::Errno;
 use rdma_verbs_sys::rxe::CreateQpResp;
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub(super) fn create(
     pd: &uverbs::ProtectionDomain,
@@ -101,7 +102,7 @@ impl contract::QueuePair for QueuePair {
     }
 
     fn set_membership(&self, group: Gid, lid: u16, is_member: bool) -> Result<()> {
-        let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut groups = lock(&self.groups);
         if is_member {
             let membership = groups::join(&self.context, group)?;
             self.qp.attach(group, lid)?;

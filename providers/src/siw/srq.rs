@@ -1,15 +1,16 @@
 //! A shared receive queue's limit, which the driver goes on reporting after its event.
 
 use crate::contract::{self, Result};
+use crate::soft::lock;
 use crate::uverbs;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 /// The limits whose events have not been taken, by their queues' tokens.
 static LIMITS: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
 
 fn limits() -> MutexGuard<'static, BTreeMap<u64, u32>> {
-    LIMITS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&LIMITS)
 }
 
 pub(super) fn forget_limit(token: u64) {

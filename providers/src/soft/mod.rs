@@ -34,12 +34,13 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Locks a mutex, even one that a panic has poisoned.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Starts a thread that the program's signals never go to.
-pub(crate) fn spawn_unsignalled(
+pub fn spawn_unsignalled(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<thread::JoinHandle<()>> {

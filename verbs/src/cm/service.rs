@@ -1,14 +1,13 @@
 //! The thread that hands each event to the listener or the connection that it is for.
 
-use super::watch::lock;
 use crate::context::WeakContext;
+use crate::lock;
 use crate::raw::cm::{Event, EventChannel, Id, Key};
 use crate::{Context, Device, Error, Result};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rdma_verbs_providers::process::{PerProcess, Process};
+use rdma_verbs_providers::soft::spawn_unsignalled;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 /// Takes an id's events, on the service's thread. It must not wait for a peer.
 pub(super) trait Recipient: Send + Sync {
@@ -94,9 +93,5 @@ pub(super) fn spawn(
     name: &str,
     run: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
-    let failed = |errno| Error::os(verb, errno);
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).map_err(failed)?;
-    let spawned = thread::Builder::new().name(name.into()).spawn(run);
-    mask.thread_set_mask().map_err(failed)?;
-    spawned.map(drop).map_err(|cause| Error::os(verb, cause))
+    spawn_unsignalled(name, run).map(drop).map_err(|cause| Error::os(verb, cause))
 }

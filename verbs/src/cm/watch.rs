@@ -2,13 +2,14 @@
 //!
 //! Each wait is written once, as a future. A [`Waiter`] runs it on the calling thread or in a runtime.
 
+use crate::lock;
 use crate::{Error, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -97,10 +98,6 @@ impl<S> Drop for Ticket<'_, S> {
     fn drop(&mut self) {
         let _waker = lock(&self.watch.inner).wakers.remove(&self.number);
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A way to wait.

@@ -1,10 +1,11 @@
 //! What is known about a failed request beyond its status.
 
+use crate::lock;
 use crate::{
     AckTimeout, Error, ErrorKind, EventKind, Gid, Mtu, Opcode, Provider, QpType, Status, Transport,
 };
 use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::task::Waker;
 use std::time::Duration;
 use std::{fmt, io};
@@ -261,7 +262,7 @@ impl Failures {
     }
 
     fn lock(&self) -> MutexGuard<'_, Diagnosis> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known)
     }
 
     #[cfg(feature = "tokio")]
@@ -275,7 +276,7 @@ impl Failures {
     }
 
     fn watcher(&self) -> MutexGuard<'_, Option<Waker>> {
-        self.watcher.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.watcher)
     }
 }
 

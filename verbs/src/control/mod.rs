@@ -15,6 +15,7 @@ pub(crate) use permits::{Permit, RECEIVES_ONLY};
 
 use crate::connect::Offer;
 use crate::gate::Gate;
+use crate::lock;
 use crate::{
     Error, ErrorKind, Features, Gid, ProtectionDomain, QpAttributes, QpState, QpType, QueueLimits,
     Result, contract, raw,
@@ -188,7 +189,7 @@ impl QueuePairHandle {
 
     pub(crate) fn lock(&self, verb: &'static str) -> Result<MutexGuard<'_, Tracked>> {
         self.0.gate.check_process(verb)?;
-        Ok(self.0.tracked.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(lock(&self.0.tracked))
     }
 
     pub(crate) fn apply(&self, tracked: &mut Tracked, attributes: &QpAttributes) -> Result<()> {

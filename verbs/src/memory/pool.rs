@@ -8,10 +8,11 @@
 use super::buffer::Header;
 use super::registered::View;
 use crate::limits::{at_most, not_zero};
+use crate::lock;
 use crate::{Access, Buffer, Error, ErrorKind, Memory, ProtectionDomain, Rejected, Result};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::task::{self, Poll, Waker};
 use std::{fmt, iter};
 
@@ -273,7 +274,7 @@ impl Store {
     }
 
     fn waiting(&self) -> MutexGuard<'_, Option<Waker>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.waiting)
     }
 
     /// # Safety

@@ -8,12 +8,13 @@ use super::{Memory, OutOfRange, RemoteRegion, Span, checked_range};
 use crate::contract::{Mapping, copy_shared};
 use crate::domain::OpenQueuePairs;
 use crate::limits::invalid;
+use crate::lock;
 use crate::raw::{MemoryRegion, Sge};
 use crate::{Access, Error, ErrorKind, Features, ProtectionDomain, Result};
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, RangeBounds};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 struct Backing {
     mapping: Mapping,
@@ -24,7 +25,7 @@ struct Backing {
 
 impl Backing {
     fn exposed(&self) -> MutexGuard<'_, Vec<OpenQueuePairs>> {
-        self.exposed.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.exposed)
     }
 
     fn note_rights(&self, region: &MemoryRegion) {

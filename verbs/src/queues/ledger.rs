@@ -3,12 +3,13 @@
 
 use super::slots::{Leftovers, Table};
 use crate::gate::{FORKED, Gate};
+use crate::lock;
 use crate::raw::QUIET;
 use crate::{Error, ErrorKind, Result, Status};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::mem;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 /// The completion queue's gate while closed queue pairs wait for its poller.
 const NOTICES: u32 = QUIET + 1;
@@ -25,10 +26,6 @@ pub(super) struct Ledger {
 struct Budget {
     capacity: u32,
     reserved: u32,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Entries of a completion queue, set aside for one work queue.

@@ -3,6 +3,7 @@
 //! Completions are polled only under the lock, and a task looks for what it wants and leaves its
 //! waker under that same lock. So no wake-up falls between the two.
 
+use crate::lock;
 use crate::queues::QueueId;
 use crate::{Completion, Error, QueuePairId, Result, Status};
 use fnv::FnvHashMap;
@@ -10,7 +11,7 @@ use slab::Slab;
 use std::any::Any;
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Mutex, PoisonError, Weak};
+use std::sync::{Mutex, Weak};
 use std::task::{Context, Poll, Waker};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -73,7 +74,7 @@ impl Hub {
     }
 
     pub(super) fn with<R>(&self, action: impl FnOnce(&mut State) -> R) -> R {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.0);
         let outcome = action(&mut state);
         let later = mem::take(&mut state.routes.later);
         drop(state);

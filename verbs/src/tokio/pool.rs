@@ -1,6 +1,7 @@
 use crate::Buffer;
+use crate::lock;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// A [pool](crate::BufferPool) that tasks share and wait on. Make it with `from`.
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ impl BufferPool {
     }
 
     fn pool(&self) -> MutexGuard<'_, crate::BufferPool> {
-        self.0.pool.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.pool)
     }
 }
 

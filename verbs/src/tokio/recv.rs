@@ -1,4 +1,5 @@
 use super::{BufferPool, CompletionQueue};
+use crate::lock;
 use crate::queues::QueueId;
 use crate::service::{Rc, Service};
 use crate::{Completion, Error, PostError, Rejected, Result, Sink};
@@ -163,7 +164,7 @@ impl<T: Service> RecvQueue<T> {
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue<T>> {
-        self.0.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.queue)
     }
 }
 

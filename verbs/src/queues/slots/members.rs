@@ -1,11 +1,12 @@
 //! Queue pairs as their poller knows them, which is also after they have closed.
 
 use crate::control::{Failures, WeakHandle};
+use crate::lock;
 use crate::{Features, Opcode, QueuePairHandle, QueuePairId, Status};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(in crate::queues) struct Connection {
     id: QueuePairId,
@@ -115,7 +116,7 @@ impl Members {
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<u32, Arc<Connection>>> {
-        self.all.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.all)
     }
 }
 

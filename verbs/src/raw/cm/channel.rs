@@ -1,12 +1,13 @@
 use super::provider;
 use super::{Carrier, Event, Id};
+use crate::lock;
 use crate::wait::Deadline;
 use crate::{Error, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rdma_verbs_providers::process::Process;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 const VERB: &str = "get_cm_event";
@@ -93,7 +94,7 @@ impl EventChannel {
 
     fn lanes(&self, verb: &'static str) -> Result<MutexGuard<'_, Vec<Lane>>> {
         self.owner().check(verb)?;
-        Ok(self.0.lanes.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(lock(&self.0.lanes))
     }
 }
 

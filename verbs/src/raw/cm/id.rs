@@ -2,6 +2,7 @@ use super::carrier::{destination, explain_binding, explain_resolution, normalize
 use super::provider;
 use super::{Addresses, Carrier, EventChannel, IdOption, Key, Parameters};
 use crate::limits::{at_most, invalid};
+use crate::lock;
 use crate::{
     AddressVector, Device, Error, ErrorKind, GlobalRoute, QpAttributes, QpState, QueuePairHandle,
     Result, Transport,
@@ -9,7 +10,7 @@ use crate::{
 use rdma_verbs_providers::process::Process;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 /// How often a wildcard draws a port that one provider has free and another has not.
@@ -281,7 +282,7 @@ impl Id {
 
     fn lock(&self, verb: &'static str) -> Result<MutexGuard<'_, State>> {
         self.owner.check(verb)?;
-        Ok(self.state.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(lock(&self.state))
     }
 
     fn make_part(&self, verb: &'static str, state: &State, carrier: &Carrier) -> Result<Part> {
