@@ -48,18 +48,22 @@ impl Manager {
 
     /// Prefers the address that the client has reached already, if it is one of the device's.
     fn listen(&self, link: &Link) -> Result<cm::Listener> {
-        let mut options = cm::ListenOptions::default();
-        options.device = Some(self.device.clone());
-        let bind = |address| cm::Listener::bind_with((address, 0), &options);
         let is_scoped = matches!(link.local, IpAddr::V6(ip) if ip.is_unicast_link_local());
         if !is_scoped
             && !link.local.is_loopback()
-            && let Ok(listener) = bind(link.local)
+            && let Ok(listener) = listen_on(&self.device, link.local)
         {
             return Ok(listener);
         }
-        Ok(bind(self.address)?)
+        listen_on(&self.device, self.address)
     }
+}
+
+/// Listens on a free port of one of the device's addresses.
+pub fn listen_on(device: &str, address: IpAddr) -> Result<cm::Listener> {
+    let mut options = cm::ListenOptions::default();
+    options.device = Some(device.into());
+    Ok(cm::Listener::bind_with((address, 0), &options)?)
 }
 
 const LABEL: &[u8; 3] = b"CM\x01";

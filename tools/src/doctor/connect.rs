@@ -4,6 +4,7 @@ use super::Options;
 use super::dialogue::{DEVICE_PATIENCE, Dialogue};
 use super::end::End;
 use crate::link::Role;
+use crate::manager::listen_on;
 use anyhow::{Context as _, Result, bail};
 use rdma_verbs::{ConnectOptions, Context, Device, Endpoint, Features, cm, diagnosis};
 use std::net::SocketAddr;
@@ -36,9 +37,7 @@ pub enum Route {
 
 /// Listens on the address of the device's port.
 pub fn listen(context: &Context, port: u8) -> Result<cm::Listener> {
-    let mut options = cm::ListenOptions::default();
-    options.device = Some(context.device().name().into());
-    Ok(cm::Listener::bind_with((diagnosis::ip_address(context, port)?, 0), &options)?)
+    listen_on(context.device().name(), diagnosis::ip_address(context, port)?)
 }
 
 fn prepare(options: &Options, device: rdma_verbs::Result<Device>) -> Result<(Context, Prepared)> {
