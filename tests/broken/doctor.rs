@@ -1,8 +1,8 @@
 //! Runs `verbs doctor`, and holds what it finds against the library's errors.
 
-use crate::programs::{Ended, Running, built, run};
 use anyhow::{Context, ensure};
 use rdma_verbs::{Device, Error};
+use rdma_verbs_tests::programs::{Ended, Running, built, run};
 use rdma_verbs_tests::*;
 use serde_json::Value;
 use std::fmt::Debug;

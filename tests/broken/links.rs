@@ -1,8 +1,8 @@
 //! Making and deleting software devices.
 
-use crate::programs::{Running, eventually, run, verbs};
 use nix::sched::{CloneFlags, unshare};
 use rdma_verbs::{Device, ErrorKind, Provider, link};
+use rdma_verbs_tests::programs::{Running, eventually, run, verbs};
 use rdma_verbs_tests::*;
 use std::process;
 use std::time::Duration;

@@ -1,12 +1,12 @@
 //! Faults of device nodes, modules and limits.
 
 use crate::doctor::{Doctor, Report, shell};
-use crate::programs::run;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use rdma_verbs::{Access, Context, Device, ErrorKind, Provider, cm, diagnosis, link};
+use rdma_verbs_tests::programs::run;
 use rdma_verbs_tests::*;
 use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 use std::fs::{self, Permissions};

@@ -7,9 +7,6 @@ mod links;
 mod machine;
 mod network;
 mod paths;
-#[path = "../tools/programs.rs"]
-#[allow(dead_code)]
-mod programs;
 
 fn main() -> std::process::ExitCode {
     let mut suite = rdma_verbs_tests::Suite::default();

@@ -1,11 +1,11 @@
 //! Faults of a device's interface, addresses and network namespace.
 
 use crate::doctor::{Doctor, shell};
-use crate::programs::eventually;
 use nix::sched::{CloneFlags, unshare};
 use rdma_verbs::{
     Device, Endpoint, ErrorKind, Gid, GidType, PortState, Provider, cm, diagnosis, link,
 };
+use rdma_verbs_tests::programs::eventually;
 use rdma_verbs_tests::*;
 use std::net::IpAddr;
 

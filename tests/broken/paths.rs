@@ -199,7 +199,7 @@ fn one_end_has_only_ipv6(_: &Device) -> Result<()> {
         routed.ends[1].address
     ))?;
     let context = routed.ends[1].device.open()?;
-    crate::programs::eventually("the new GID", || {
+    rdma_verbs_tests::programs::eventually("the new GID", || {
         Ok(context.select_gid(1, None).ok().filter(|best| best.gid.to_string() == "2001:db8:2::1"))
     })?;
     let phrases = ["IP version", "2001:db8:2::1", &routed.ends[0].address.to_string()];

@@ -1,9 +1,9 @@
 //! What the manual pages promise and no packaged program checks. `contract.c` has the checks.
 
 use crate::libraries::{Stage, folder};
-use crate::programs::{run, system};
 use anyhow::{Result, ensure};
 use rdma_verbs::{Device, Provider};
+use rdma_verbs_tests::programs::{run, system};
 use rdma_verbs_tests::{Suite, cases};
 use std::fs;
 

@@ -1,11 +1,11 @@
 //! The programs of ibverbs-utils, rdmacm-utils, perftest and libfabric.
 
 use crate::libraries::Stage;
-use crate::programs::{Ended, Table, eventually, listens_for_rdma, listens_for_tcp};
 use anyhow::{Result, ensure};
 use nix::unistd::Pid;
 use rdma_verbs::cm::Listener;
 use rdma_verbs::{Device, Features, Provider};
+use rdma_verbs_tests::programs::{Ended, Table, eventually, listens_for_rdma, listens_for_tcp};
 use rdma_verbs_tests::{Suite, cases, ipv4_of};
 
 pub fn add(suite: &mut Suite) {

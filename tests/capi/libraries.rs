@@ -1,9 +1,9 @@
 //! Runs programs on our libraries, and proves that those were the ones that they loaded.
 
-use crate::programs::{Ended, Running, system};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Uid;
 use rdma_verbs::{Device, Provider};
+use rdma_verbs_tests::programs::{Ended, Running, system};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};

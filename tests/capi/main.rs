@@ -3,9 +3,6 @@
 mod contract;
 mod debian;
 mod libraries;
-#[allow(dead_code, reason = "the tools' tests use the rest")]
-#[path = "../tools/programs.rs"]
-mod programs;
 mod pyverbs;
 mod registration;
 mod symbols;

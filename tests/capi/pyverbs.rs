@@ -1,10 +1,10 @@
 //! rdma-core's own test suite, from Debian's python3-pyverbs.
 
 use crate::libraries::Stage;
-use crate::programs::{Table, run, system};
 use anyhow::{Result, ensure};
 use nix::unistd::alarm;
 use rdma_verbs::{Device, Provider};
+use rdma_verbs_tests::programs::{Table, run, system};
 use rdma_verbs_tests::{Suite, cases};
 use std::fs;
 use std::process::Stdio;

@@ -1,9 +1,9 @@
 //! What the libraries export, beside Debian's. `capi/src/abi` has the test of their layouts.
 
 use crate::libraries::{NAMES, folder};
-use crate::programs::{run, system};
 use anyhow::Result;
 use rdma_verbs::{Device, Provider};
+use rdma_verbs_tests::programs::{run, system};
 use rdma_verbs_tests::{Suite, cases};
 use std::collections::BTreeSet;
 use std::path::Path;

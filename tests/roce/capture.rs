@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use crate::port::isolate;
-use crate::programs::{run, system};
 use nix::sys::socket::{
     AddressFamily, LinkAddr, SockFlag, SockProtocol, SockType, recvfrom, setsockopt, socket,
     sockopt,
@@ -12,6 +11,7 @@ use rdma_verbs::raw::{
     WindowType,
 };
 use rdma_verbs::{Access, Device, Placement, QpType, Status};
+use rdma_verbs_tests::programs::{run, system};
 use rdma_verbs_tests::*;
 use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, OwnedFd};

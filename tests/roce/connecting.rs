@@ -1,8 +1,8 @@
 //! When the connection manager uses `roce`, and what it opens for that.
 
-use crate::programs::{Running, run, verbs};
 use rdma_verbs::cm::{self, ListenOptions, Listener, ResolveOptions};
 use rdma_verbs::{Device, ErrorKind};
+use rdma_verbs_tests::programs::{Running, run, verbs};
 use rdma_verbs_tests::*;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::process::Command;

@@ -1,8 +1,8 @@
 //! Against the kernel's rxe, from the far end of a cable in the guest's `peer` namespace.
 
-use crate::programs::{Running, Table, Tool, built, system};
 use nix::sched::{CloneFlags, setns};
 use rdma_verbs::{AckTimeout, Device, ErrorKind, Mtu, Provider};
+use rdma_verbs_tests::programs::{Running, Table, Tool, built, system};
 use rdma_verbs_tests::*;
 use std::fs::File;
 use std::net::Ipv4Addr;
@@ -124,7 +124,7 @@ fn every_operation(is_bad: bool) -> Result<()> {
     let mut rxe = Safe::open(&cable.device, &hasty)?;
     let mut ours = in_peer(|| {
         let ours = Safe::open(&Device::find(&format!("roce_{}", cable.far))?, &setup)?;
-        crate::programs::eventually("the carrier", || Ok(ours.qp.endpoint().ok()))?;
+        rdma_verbs_tests::programs::eventually("the carrier", || Ok(ours.qp.endpoint().ok()))?;
         Ok(ours)
     })?;
     let theirs = rxe.qp.endpoint()?;

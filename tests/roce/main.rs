@@ -5,9 +5,6 @@ mod connecting;
 mod hostile;
 mod interop;
 mod port;
-#[path = "../tools/programs.rs"]
-#[allow(dead_code)]
-mod programs;
 mod rping;
 
 use rdma_verbs::Provider;

@@ -1,8 +1,8 @@
 //! Who gets a port, and how it behaves while the program looks away.
 
-use crate::programs::{eventually, run, verbs};
 use nix::sched::{CloneFlags, unshare};
 use rdma_verbs::{Access, Context, Device, ErrorKind, Gid, Mtu, PortState, Provider};
+use rdma_verbs_tests::programs::{eventually, run, verbs};
 use rdma_verbs_tests::*;
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};

@@ -1,8 +1,8 @@
 //! `verbs ping` in the guest's `peer` namespace, against `rping` on the kernel's connection manager.
 
 use crate::interop::{cable, in_peer};
-use crate::programs::{Running, eventually, run, system, verbs};
 use rdma_verbs::{PortState, Provider};
+use rdma_verbs_tests::programs::{Running, eventually, run, system, verbs};
 use rdma_verbs_tests::*;
 use std::net::Ipv4Addr;
 

@@ -18,6 +18,7 @@ mod end;
 mod hold;
 mod link;
 mod process;
+pub mod programs;
 mod stream;
 mod suite;
 

@@ -1,8 +1,8 @@
 //! `verbs asyncwatch`, beside `ibv_asyncwatch`.
 
-use crate::programs::{Running, eventually, system, verbs};
 use nix::sys::signal::Signal;
 use rdma_verbs::{Device, Provider, link};
+use rdma_verbs_tests::programs::{Running, eventually, system, verbs};
 use rdma_verbs_tests::{Cable, PATIENCE, Result, Suite, ip};
 use serde_json::Value;
 use std::fs;

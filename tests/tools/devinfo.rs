@@ -1,8 +1,8 @@
 //! `verbs devices`, `devinfo` and `gids`, beside `ibv_devinfo`.
 
-use crate::programs::{run, system, verbs};
 use nix::sched::{CloneFlags, unshare};
 use rdma_verbs::{Device, Provider};
+use rdma_verbs_tests::programs::{run, system, verbs};
 use rdma_verbs_tests::{Result, Suite};
 use serde_json::{Value, json};
 

@@ -1,11 +1,11 @@
 //! Each service, and immediate data, against a libibverbs peer.
 
-use crate::programs::{Running, eventually, system};
 use rdma_verbs::service::{Rc, Service, Uc};
 use rdma_verbs::{
     Completion, CompletionQueue, Device, Endpoint, GidEntry, Opcode, ProtectionDomain, Provider,
     QueuePair, QueuePairBuilder, Request, kind,
 };
+use rdma_verbs_tests::programs::{Running, eventually, system};
 use rdma_verbs_tests::{Result, Setup, Suite, assert_bytes, buffer_of, pattern, take_completions};
 use std::path::{Path, PathBuf};
 use std::process::Command;

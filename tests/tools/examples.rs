@@ -1,7 +1,7 @@
 //! The teaching programs.
 
-use crate::programs::{built, run};
 use rdma_verbs_tests::Suite;
+use rdma_verbs_tests::programs::{built, run};
 
 pub fn add(suite: &mut Suite) {
     suite.case("tools/examples/devinfo", |device| {

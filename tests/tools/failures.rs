@@ -1,12 +1,12 @@
 //! Pingpongs that must fail: in bounded time, and with the cause.
 
 use crate::impostor::{Impostor, SIZE};
-use crate::programs::{Running, Table, Tool, eventually, run, verbs};
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use rdma_verbs::{Device, Features, Provider};
+use rdma_verbs_tests::programs::{Running, Table, Tool, eventually, run, verbs};
 use rdma_verbs_tests::{Result, Suite};
 use std::fs;
 use std::io::Write;

@@ -9,7 +9,6 @@ mod impostor;
 mod perf;
 mod ping;
 mod pingpong;
-mod programs;
 mod servers;
 
 fn main() -> std::process::ExitCode {

@@ -1,7 +1,7 @@
 //! `verbs perf` on a kernel device. The tool's own tests cover the rest, on `shm0`.
 
-use crate::programs::{run, verbs};
 use rdma_verbs::{Device, Features, Provider};
+use rdma_verbs_tests::programs::{run, verbs};
 use rdma_verbs_tests::{Result, Suite};
 
 pub fn add(suite: &mut Suite) {

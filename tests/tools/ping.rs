@@ -1,8 +1,8 @@
 //! `verbs ping`, with itself and with `rping`.
 
-use crate::programs::{Running, eventually, listens_for_rdma, run, system, verbs};
 use rdma_verbs::cm::{self, Listener};
 use rdma_verbs::{Device, Inline, Provider};
+use rdma_verbs_tests::programs::{Running, eventually, listens_for_rdma, run, system, verbs};
 use rdma_verbs_tests::{PATIENCE, Result, Suite, ipv4_of};
 use std::net::SocketAddr;
 use std::process::Command;

@@ -1,7 +1,7 @@
 //! Pingpongs that succeed.
 
-use crate::programs::{Running, Table, Tool, built, run, system, verbs};
 use rdma_verbs::{Device, Features, Provider};
+use rdma_verbs_tests::programs::{Running, Table, Tool, built, run, system, verbs};
 use rdma_verbs_tests::{Cable, Result, Suite, ip};
 use std::time::Duration;
 use std::{fs, io, thread};

@@ -1,9 +1,9 @@
 //! The examples that listen: `kv` and `transfer`.
 
-use crate::programs::{Running, built, eventually, run};
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use rdma_verbs::{Device, Provider};
+use rdma_verbs_tests::programs::{Running, built, eventually, run};
 use rdma_verbs_tests::{Suite, address_of, assert_bytes, is_guest, pattern};
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};

@@ -74,28 +74,37 @@ pub fn listens_for_rdma(device: &Device, port: u16) -> Result<bool> {
 /// Who plays one end of a pingpong.
 #[derive(Clone, Copy, Debug)]
 pub enum Tool {
+    /// `verbs pingpong`.
     Ours,
+    /// rdma-core's.
     C,
+    /// rdma-core's, without `-g`.
     CWithoutGid,
 }
 
 /// A device and a TCP port for one pingpong.
 pub struct Table<'a> {
+    /// The device of both ends.
     pub device: &'a Device,
+    /// Where the server listens.
     pub port: u16,
+    /// As `--transport` names it.
     pub transport: &'static str,
 }
 
 impl<'a> Table<'a> {
+    /// For RC, on a free port.
     pub fn new(device: &'a Device) -> Result<Self> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         Ok(Self { device, port, transport: "rc" })
     }
 
+    /// The index that the library would choose.
     pub fn gid_index(&self) -> Result<u32> {
         Ok(self.device.open()?.select_gid(1, None)?.index)
     }
 
+    /// Starts one end.
     pub fn start(&self, tool: Tool, arguments: &str) -> Result<Running> {
         let arguments = format!("-d {} -p {} {arguments}", self.device.name(), self.port);
         let transport = self.transport;
@@ -132,6 +141,7 @@ pub struct Running {
 }
 
 impl Running {
+    /// Starts it, with its output kept.
     pub fn start(mut command: Command) -> Result<Self> {
         let (stdout, stderr) = (NamedTempFile::new()?, NamedTempFile::new()?);
         let child = command.stdout(stdout.reopen()?).stderr(stderr.reopen()?).spawn();
@@ -139,10 +149,12 @@ impl Running {
         Ok(Self { child, stdout, stderr })
     }
 
+    /// Its process id.
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().cast_signed())
     }
 
+    /// Sends a signal, and does not wait for its effect.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(self.pid(), signal)?)
     }
@@ -173,6 +185,7 @@ impl Running {
         Ok(fs::read_to_string(&self.stdout)?.split_once('\n').map(|(line, _)| line.into()))
     }
 
+    /// Waits for its end.
     pub fn wait(&mut self) -> Result<Ended> {
         let status = eventually("a program to end", || Ok(self.child.try_wait()?))?;
         let (stdout, stderr) =
@@ -187,10 +200,14 @@ impl Drop for Running {
     }
 }
 
+/// What a program has left.
 #[derive(Debug)]
 pub struct Ended {
+    /// How it ended.
     pub status: ExitStatus,
+    /// Its output.
     pub stdout: String,
+    /// Its complaints.
     pub stderr: String,
 }
 
