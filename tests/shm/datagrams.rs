@@ -1,7 +1,7 @@
 //! Datagrams and multicast between processes.
 
 use crate::counter::calls_in;
-use crate::observe::{assert_flat, eventually, shared_mappings};
+use crate::observe::{assert_flat, await_idle_device, eventually, shared_mappings};
 use crate::peer::{Line, Peer};
 use crate::snare::{bait, snare};
 use nix::sys::signal::Signal;
@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
+        stuck_queue_pair_is_freed_after_its_shared_queue,
         stopped_receiver_delays_only_the_first_datagram,
         vanishing_senders_leave_nothing_behind,
         three_processes_keep_their_order,
@@ -182,6 +183,21 @@ fn killed_claimant_loses_no_receive(device: &Device) -> Result<()> {
         server.stays_quiet();
     }
     Ok(())
+}
+
+fn stuck_queue_pair_is_freed_after_its_shared_queue(device: &Device) -> Result<()> {
+    let (mut peer, server) = (start_claimant(device)?, Station::open(device, 0)?);
+    let mut srq = SharedRecvQueue::<Ud>::new(&server.pd, &server.received, 2, 1)?;
+    let qp = server.pd.ud_queue_pair(&server.sent).depth(1).shared_recv_queue(&srq).build()?;
+    for tag in 0..2 {
+        srq.post_recv(server.pd.buffer(4096)?, tag)?;
+    }
+    peer.swap_endpoints(&qp)?;
+    peer.await_stop()?;
+    drop((qp, srq));
+    peer.kill()?;
+    // The thread looks at a stuck queue pair every 16 ms.
+    await_idle_device(10 * QUIET)
 }
 
 fn stopped_receiver_delays_only_the_first_datagram(device: &Device) -> Result<()> {

@@ -1,6 +1,6 @@
 //! What a process needs of its machine, and what it leaves there.
 
-use crate::observe::{MEMORY_FILE, Thread, assert_flat, descriptors, eventually};
+use crate::observe::{MEMORY_FILE, assert_flat, await_idle_device, descriptors, eventually};
 use crate::peer::{Line, Peer, greet, in_both, is_first, steady};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -31,16 +31,8 @@ fn idle_device_uses_no_cpu(device: &Device) -> Result<()> {
     in_both(|line| {
         let mut end: Safe = line.connect(device, &steady())?;
         greet(line, &mut end)?;
-        let mut threads = Thread::all_of(Pid::this())?;
-        threads.retain(|thread| thread.status("Name").is_ok_and(|name| name == "rdma-verbs-shm"));
-        let [thread] = &threads[..] else { panic!("the device has {} threads", threads.len()) };
         thread::sleep(LEASE_AND_MORE);
-        // On a busy machine the thread's last turn may come late.
-        eventually("the device's thread stays asleep", || {
-            let switches = thread.switches()?;
-            thread::sleep(WATCH);
-            Ok(thread.is_asleep()? && thread.switches()? == switches)
-        })?;
+        await_idle_device(WATCH)?;
         line.meet()?;
         greet(line, &mut end)
     })

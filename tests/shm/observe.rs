@@ -50,6 +50,19 @@ impl Thread {
     }
 }
 
+/// Waits until the thread of this process's one context sleeps through all of `watch`.
+pub fn await_idle_device(watch: Duration) -> Result<()> {
+    let mut threads = Thread::all_of(Pid::this())?;
+    threads.retain(|thread| thread.status("Name").is_ok_and(|name| name == "rdma-verbs-shm"));
+    let [thread] = &threads[..] else { panic!("the device has {} threads", threads.len()) };
+    // On a busy machine the thread's last turn may come late.
+    eventually("the device's thread stays asleep", || {
+        let switches = thread.switches()?;
+        thread::sleep(watch);
+        Ok(thread.is_asleep()? && thread.switches()? == switches)
+    })
+}
+
 /// Each open descriptor's path in `/proc`, and what it names.
 pub fn descriptors(pid: Pid) -> Result<Vec<(PathBuf, String)>> {
     let paths = fs::read_dir(format!("/proc/{pid}/fd"))?.map(|entry| Ok(entry?.path()));
