@@ -77,19 +77,6 @@ abi! {
     struct DeallocMw = "struct ib_uverbs_dealloc_mw" {
         mw_handle: u32,
     }
-
-    /// Rights of a memory region or a queue pair.
-    constants access: u32 = "IB_UVERBS_ACCESS_" {
-        LOCAL_WRITE = 1 << 0,
-        REMOTE_WRITE = 1 << 1,
-        REMOTE_READ = 1 << 2,
-        REMOTE_ATOMIC = 1 << 3,
-        MW_BIND = 1 << 4,
-        ZERO_BASED = 1 << 5,
-        ON_DEMAND = 1 << 6,
-        HUGETLB = 1 << 7,
-        RELAXED_ORDERING = 1 << 20,
-    }
 }
 
 commands! {

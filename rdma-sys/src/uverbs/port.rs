@@ -64,13 +64,6 @@ abi! {
     constants port_flags: u8 = "IB_UVERBS_QPF_" {
         GRH_REQUIRED = 1 << 0,
     }
-
-    /// Values of `GidEntry::gid_type`.
-    constants gid_type: u32 = "IB_UVERBS_GID_TYPE_" {
-        IB = 0,
-        ROCE_V1 = 1,
-        ROCE_V2 = 2,
-    }
 }
 
 commands! {
