@@ -88,7 +88,7 @@ pub(super) struct Site {
 impl Site {
     pub(super) fn new(port: Arc<Port>, guid: u64) -> Self {
         let manager: Arc<dyn Any + Send + Sync> = port.manager(|| {
-            let exchange = Exchange::new(port.address(), guid, crate::shm::random);
+            let exchange = Exchange::new(port.address(), guid, crate::os::random);
             let state = Mutex::new(State { exchange, inboxes: BTreeMap::new() });
             Arc::new(Station { state, epoch: Instant::now() })
         });
