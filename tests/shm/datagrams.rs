@@ -33,7 +33,7 @@ const DEPTH: u32 = 8;
 
 pub struct Station {
     pub qp: QueuePair<Ud>,
-    sent: CompletionQueue,
+    pub sent: CompletionQueue,
     pub received: CompletionQueue,
     pd: ProtectionDomain,
 }
@@ -65,7 +65,7 @@ impl Station {
     }
 
     /// Takes a datagram with these bytes, and returns the way back.
-    pub fn expect(&mut self, bytes: &[u8]) -> Result<Destination> {
+    fn expect(&mut self, bytes: &[u8]) -> Result<Destination> {
         let completion = next_completion(&mut self.received);
         completion.result()?;
         assert_bytes(completion.bytes(), bytes);

@@ -4,7 +4,7 @@ use crate::datagrams::{Station, private_group};
 use crate::observe::eventually;
 use crate::peer::Peer;
 use nix::sys::resource::{Resource, setrlimit};
-use rdma_verbs::{Device, ErrorKind, Gid, cm};
+use rdma_verbs::{Device, ErrorKind, Gid, Inline, cm};
 use rdma_verbs_tests::*;
 use std::fs::File;
 use std::iter;
@@ -49,10 +49,11 @@ fn sender_finds_the_members_that_it_could_not_ask(device: &Device) -> Result<()>
     // With none the call fails, and with one the answer's files find no room.
     for spare in [0, 1] {
         let mut peer = Peer::start(|line| {
-            let mut station = Station::open(device, 1)?;
+            let mut station = Station::open(device, 2)?;
             station.qp.attach_multicast(Gid(line.hear()?[..].try_into()?), 0)?;
             line.tell(&[])?;
-            station.expect(b"found")?;
+            // The device's thread may let go of a descriptor late, and then nothing is lost.
+            while next_completion(&mut station.received).bytes() != b"found" {}
             line.swap(&[]).map(drop)
         })?;
         let mut station = Station::open(device, 0)?;
@@ -60,7 +61,9 @@ fn sender_finds_the_members_that_it_could_not_ask(device: &Device) -> Result<()>
         station.send(&to, b"to nobody")?;
         peer.swap(&private_group().0)?;
         let files = hoard(spare)?;
-        station.send(&to, b"lost")?;
+        station.qp.post_send_to(Inline(b"lost"), &to, 0)?;
+        // A wait that sleeps would need a descriptor itself.
+        eventually("the send completes", || Ok(station.sent.poll().next().is_some()))?;
         drop(files);
         eventually("the member gets a datagram", || {
             station.send(&to, b"found")?;
