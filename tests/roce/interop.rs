@@ -4,7 +4,7 @@ use nix::sched::{CloneFlags, setns};
 use rdma_verbs::{AckTimeout, Device, ErrorKind, Mtu, Provider};
 use rdma_verbs_tests::programs::{Running, Table, Tool, built, system};
 use rdma_verbs_tests::*;
-use std::fs::File;
+use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -39,11 +39,20 @@ pub fn cable(is_bad: bool) -> Result<Cable> {
         anyhow::ensure!(!is_bad || system(&line).status()?.success(), "{line}");
         Ok(())
     };
+    // A lost ARP packet would cost a second, or fail rxe's connection.
+    let neighbour = |ip: Ipv4Addr, owner: &str, seen_from: &str| -> Result<String> {
+        let mac = fs::read_to_string(format!("/sys/class/net/{owner}/address"))?;
+        Ok(format!("neighbour replace {ip} lladdr {} dev {seen_from}", mac.trim()))
+    };
+    let near = &cable.near;
+    let (out, back) = (neighbour(address, far, near)?, neighbour(cable.address, near, far)?);
     ip(&format!("link set {far} netns peer"))?;
-    spoil(&cable.near)?;
     in_peer(|| {
-        ip(&format!("address add {address}/29 dev {far}\nlink set {far} up")).and(spoil(far))
+        ip(&format!("address add {address}/29 dev {far}\nlink set {far} up\n{back}"))?;
+        spoil(far)
     })?;
+    ip(&out)?;
+    spoil(near)?;
     Ok(cable)
 }
 
@@ -52,14 +61,15 @@ fn rxe_keeps_the_port_to_itself(_: &Device) -> Result<()> {
     Ok(())
 }
 
-/// Ours in `peer` on `device`, against the C tool with this GID index. Both check every message.
+/// Ours in `peer` on `device`, against the C tool with this GID index. It gives the client and
+/// the server.
 fn pingpong(
     table: &Table,
     (device, gid): (&str, u32),
     hosts: [&str; 2],
     is_server: bool,
     flags: &str,
-) -> Result<()> {
+) -> Result<[Running; 2]> {
     let (flags, port, transport) = (format!("-c -e -r 8 {flags}"), table.port, table.transport);
     let start = |host: &str| {
         let mut ours = built("verbs")?;
@@ -67,7 +77,7 @@ fn pingpong(
         ours.args(line.split_whitespace());
         in_peer(|| Running::start(ours))
     };
-    let (mut theirs, mut ours);
+    let (theirs, mut ours);
     if is_server {
         ours = start("")?;
         table.await_listener(&mut ours)?;
@@ -76,9 +86,12 @@ fn pingpong(
         theirs = table.serve(Tool::CWithoutGid, &format!("-g {gid} {flags}"))?;
         ours = start(hosts[0])?;
     }
-    for output in [ours.wait()?.succeeded()?, theirs.wait()?.succeeded()?] {
-        assert!(output.contains(" iters in ") && !output.contains("invalid"), "{output}");
-    }
+    Ok(if is_server { [theirs, ours] } else { [ours, theirs] })
+}
+
+fn assert_finishes(end: &mut Running) -> Result<()> {
+    let output = end.wait()?.succeeded()?;
+    assert!(output.contains(" iters in ") && !output.contains("invalid"), "{output}");
     Ok(())
 }
 
@@ -92,7 +105,9 @@ fn clean_pingpong(rxe: &Device) -> Result<()> {
         ("ud", ipv4, true, "-n 20 -s 1000"),
     ] {
         let table = Table { transport, ..Table::new(rxe)? };
-        pingpong(&table, device, ["192.0.2.1", "192.0.2.2"], is_server, flags)?;
+        pingpong(&table, device, ["192.0.2.1", "192.0.2.2"], is_server, flags)?
+            .iter_mut()
+            .try_for_each(assert_finishes)?;
     }
     Ok(())
 }
@@ -102,13 +117,25 @@ fn netem_pingpong(_: &Device) -> Result<()> {
     let hosts = [0, 1].map(|step| Ipv4Addr::from_bits(cable.address.to_bits() + step).to_string());
     for is_server in [false, true] {
         let (table, name) = (Table::new(&cable.device)?, format!("roce_{}", cable.far));
-        pingpong(
+        let [mut client, mut server] = pingpong(
             &table,
             (&name, table.gid_index()?),
             [&hosts[0], &hosts[1]],
             is_server,
             "-n 40 -s 5003",
         )?;
+        assert_finishes(&mut client)?;
+        // The client leaves with the last message, whose acknowledgement the link may lose. Then our
+        // server gives up, and the C one tries for ever.
+        if is_server {
+            let ended = server.wait()?;
+            assert!(
+                ended.status.success() || ended.stderr.contains("retries exceeded"),
+                "{ended:?}"
+            );
+        } else {
+            assert!(!server.output()?.contains("invalid"));
+        }
     }
     Ok(())
 }

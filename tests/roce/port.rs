@@ -1,11 +1,13 @@
 //! Who gets a port, and how it behaves while the program looks away.
 
 use nix::sched::{CloneFlags, unshare};
-use rdma_verbs::{Access, Context, Device, ErrorKind, Gid, Mtu, PortState, Provider};
+use rdma_verbs::{Access, Context, Device, Endpoint, ErrorKind, Gid, Mtu, PortState, Provider};
 use rdma_verbs_tests::programs::{eventually, run, verbs};
 use rdma_verbs_tests::*;
 use std::collections::HashSet;
+use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
@@ -21,6 +23,7 @@ pub fn add(suite: &mut Suite) {
         idle_port_never_wakes,
         peer_is_served_after_the_polls_stop,
         memory_that_keeps_changing_can_be_read,
+        exit_sends_the_last_acknowledgement,
         loopback_tools_use_two_addresses,
     );
 }
@@ -202,6 +205,41 @@ fn memory_that_keeps_changing_can_be_read(device: &Device) -> Result<()> {
     });
     assert!(sink.to_vec().iter().all(|byte| *byte <= 2));
     Ok(())
+}
+
+/// The child has been replying, so its acknowledgement waits for a reply that never comes.
+fn exit_sends_the_last_acknowledgement(device: &Device) -> Result<()> {
+    let meet = |device: &Device, mut stream: &UnixStream| -> Result<Safe> {
+        let mut end = Safe::open(device, &Setup::default())?;
+        end.recv(1, &[])?;
+        let mut bytes = end.qp.endpoint()?.to_bytes();
+        stream.write_all(&bytes)?;
+        stream.read_exact(&mut bytes)?;
+        end.qp.connect(&Endpoint::from_bytes(&bytes)?)?;
+        Ok(end)
+    };
+    let (near, far) = UnixStream::pair()?;
+    near.set_read_timeout(Some(PATIENCE))?;
+    thread::scope(|scope| {
+        let parent = scope.spawn(|| {
+            // It takes no lock until the fork is over.
+            (&near).read_exact(&mut [0])?;
+            let mut end = meet(device, &near)?;
+            end.succeeds(1);
+            thread::sleep(QUIET);
+            end.post(2, Op::Send, &[])?;
+            end.succeeds(2);
+            Ok(())
+        });
+        in_forked_child((), |()| {
+            (&far).write_all(&[0])?;
+            let mut end = meet(&for_a_child(device)?, &far)?;
+            end.post(2, Op::Send, &[])?;
+            while end.cq.poll().all(|completion| completion.tag() != 1) {}
+            std::process::exit(0)
+        })?;
+        parent.join().expect("it does not panic")
+    })
 }
 
 fn loopback_tools_use_two_addresses(_: &Device) -> Result<()> {

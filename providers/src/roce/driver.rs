@@ -13,6 +13,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
@@ -26,6 +27,10 @@ const HOLD: Nanos = 100_000;
 /// A program that stopped polling while a peer's write was due is probably watching its memory.
 /// Then the thread keeps listening for this long, whether or not the program polls.
 const VIGIL: Nanos = 100_000_000;
+/// After a batch of this many one-sided packets, the thread looks for more for this long before it
+/// sleeps. Waking it for each burst of a stream would slow the sender.
+const STREAM: u64 = 8;
+const LINGER: Nanos = 50_000;
 
 pub(super) struct State {
     pub(super) engine: Engine,
@@ -228,17 +233,20 @@ impl Driver {
     /// Sends what is owed, as the process is about to end. It gives up on a lock that stays taken.
     pub(super) fn settle(&self) {
         self.waiters.fetch_add(1, Relaxed);
-        let patiently =
-            |_| self.try_lock().or_else(|| (thread::sleep(Duration::from_nanos(LEASE)), None).1);
-        if let Some(mut state) = (0..100).find_map(patiently) {
-            state.engine.transmit(false);
+        for _ in 0..100 {
+            if let Some(mut state) = self.try_lock() {
+                state.engine.set_time(self.now());
+                state.engine.transmit(false);
+                break;
+            }
+            thread::sleep(Duration::from_nanos(LEASE));
         }
         self.waiters.fetch_sub(1, Relaxed);
     }
 
     /// The thread.
     pub(super) fn run(&self) {
-        let mut has_lapsed = false;
+        let (mut has_lapsed, mut linger_ends) = (false, 0);
         loop {
             // The lock is not fair, and a stream of packets would keep others from it.
             (0..4).take_while(|_| self.waiters.load(Relaxed) > 0).for_each(|_| thread::yield_now());
@@ -248,8 +256,12 @@ impl Driver {
             }
             let (served, now) = (state.engine.one_sided(), self.receive(&mut state));
             state.engine.transmit(false);
-            if has_lapsed && state.engine.one_sided() != served {
+            let served = state.engine.one_sided() - served;
+            if std::mem::take(&mut has_lapsed) && served > 0 {
                 state.vigil_ends = now + VIGIL;
+            }
+            if served >= STREAM {
+                linger_ends = self.now() + LINGER;
             }
             state.is_aside = self.streak.load(Relaxed) >= STREAK && now >= state.vigil_ends;
             if state.engine.has_mads() || now >= state.manager_due {
@@ -263,11 +275,12 @@ impl Driver {
             }
             let is_aside = state.is_aside;
             drop(state);
-            has_lapsed = is_aside && self.stand_aside();
-            if !is_aside {
-                let mut sources = [&self.timer as &dyn std::os::fd::AsFd, &*self.socket]
-                    .map(|source| PollFd::from_borrowed_fd(source.as_fd(), PollFlags::IN));
-                let _ = poll(&mut sources, None);
+            if is_aside {
+                has_lapsed = self.stand_aside();
+            } else if now >= linger_ends {
+                let sources = [self.timer.as_fd(), self.socket.as_fd()];
+                let _ =
+                    poll(&mut sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)), None);
             }
         }
     }

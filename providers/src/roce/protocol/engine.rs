@@ -14,6 +14,7 @@ use crate::contract::{
     WorkCompletion,
 };
 use fnv::FnvHashMap;
+use slab::Slab;
 use std::collections::VecDeque;
 use std::io;
 use std::net::IpAddr;
@@ -26,9 +27,9 @@ pub(super) struct Resources {
     pub(super) now: Nanos,
     pub(super) keys: Keys,
     pub(super) outbox: Outbox,
-    pub(super) routes: FnvHashMap<u32, Route>,
-    cqs: FnvHashMap<u32, Completions>,
-    receives: FnvHashMap<u32, Receives>,
+    pub(super) routes: Slab<Route>,
+    cqs: Slab<Completions>,
+    receives: Slab<Receives>,
     /// The size of a socket's receive buffer.
     pub(super) buffer: usize,
     /// How many packets have been served that the program hears nothing of.
@@ -38,12 +39,12 @@ pub(super) struct Resources {
 impl Resources {
     #[inline]
     pub(super) fn cq(&mut self, id: u32) -> &mut Completions {
-        self.cqs.get_mut(&id).expect("a completion queue outlives its users")
+        &mut self.cqs[id as usize]
     }
 
     #[inline]
     pub(super) fn receives(&mut self, id: u32) -> &mut Receives {
-        self.receives.get_mut(&id).expect("a receive queue outlives its users")
+        &mut self.receives[id as usize]
     }
 }
 
@@ -58,24 +59,12 @@ pub struct Engine {
     /// What has come for queue pair 1, if anyone listens there.
     pub(super) mads: Option<VecDeque<(IpAddr, Mad)>>,
     random: fn() -> u64,
-    last_id: u32,
 }
 
 impl From<GlobalRoute> for Route {
     fn from(route: GlobalRoute) -> Self {
         let GlobalRoute { dest_gid, traffic_class, hop_limit, .. } = route;
         Self { peer: dest_gid.to_ip(), traffic_class, hop_limit }
-    }
-}
-
-/// Puts `value` under the next number that is free.
-fn insert<T>(table: &mut FnvHashMap<u32, T>, last: &mut u32, value: T) -> u32 {
-    loop {
-        *last = last.wrapping_add(1);
-        if !table.contains_key(last) {
-            table.insert(*last, value);
-            return *last;
-        }
     }
 }
 
@@ -91,7 +80,7 @@ impl Engine {
         let (routes, cqs, receives, qps, agenda) = Default::default();
         let resources =
             Resources { now: 0, keys, outbox, routes, cqs, receives, buffer, one_sided: 0 };
-        Ok(Self { qps, resources, agenda, mads: None, random, last_id: 0 })
+        Ok(Self { qps, resources, agenda, mads: None, random })
     }
 
     /// Registers the memory at an address, of a length.
@@ -115,7 +104,7 @@ impl Engine {
 
     /// Makes a completion queue.
     pub fn create_cq(&mut self, plan: CqPlan) -> u32 {
-        insert(&mut self.resources.cqs, &mut self.last_id, Completions::new(plan))
+        self.resources.cqs.insert(Completions::new(plan)) as u32
     }
 
     /// Takes the oldest completion.
@@ -129,7 +118,7 @@ impl Engine {
     }
 
     pub(crate) fn destroy_cq(&mut self, id: u32) {
-        self.resources.cqs.remove(&id);
+        self.resources.cqs.remove(id as usize);
     }
 
     /// Makes a receive queue. A shared one has events.
@@ -140,7 +129,7 @@ impl Engine {
         shared: Option<Notify>,
     ) -> u32 {
         let receives = Receives::new(domain, depth, pieces, shared);
-        insert(&mut self.resources.receives, &mut self.last_id, receives)
+        self.resources.receives.insert(receives) as u32
     }
 
     #[inline]
@@ -149,16 +138,16 @@ impl Engine {
     }
 
     pub(crate) fn destroy_receives(&mut self, id: u32) {
-        self.resources.receives.remove(&id);
+        self.resources.receives.remove(id as usize);
     }
 
     /// Makes the handle that datagrams name a route by.
     pub fn create_route(&mut self, route: Route) -> u32 {
-        insert(&mut self.resources.routes, &mut self.last_id, route)
+        self.resources.routes.insert(route) as u32
     }
 
     pub(crate) fn destroy_route(&mut self, id: u32) {
-        self.resources.routes.remove(&id);
+        self.resources.routes.remove(id as usize);
     }
 
     /// Makes a queue pair, and gives its number.

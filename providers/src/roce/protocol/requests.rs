@@ -97,7 +97,7 @@ impl Request<'_> {
             }
             Op::SendTo { .. } if !is_last => return Err(Violation::DatagramTooLong.at_requester()),
             Op::SendTo { to, imm } => {
-                route = routes.get(&(to.handle as u32)).ok_or(Status::LOCAL_OPERATION)?;
+                route = routes.get(to.handle as usize).ok_or(Status::LOCAL_OPERATION)?;
                 (header.qp_number, header.source_qp) = (to.qp_number, terms.number);
                 header.qkey = effective_qkey(to.qkey, terms.qkey);
                 part(opcode::SEND_FIRST, imm)
