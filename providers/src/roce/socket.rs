@@ -286,7 +286,8 @@ impl Receiver {
             let source = SocketAddr::new(ip, u16::from_be(v4.sin_port));
             let mut arrival = Arrival { source, traffic_class: 0, hop_limit: 0 };
             let mut segment = bytes.len();
-            let notes = (header.msg_hdr.msg_controllen as usize).div_ceil(size_of::<Note>());
+            let filled: usize = header.msg_hdr.msg_controllen as _;
+            let notes = filled.div_ceil(size_of::<Note>());
             for Note { header, value } in parts.notes.iter().take(notes) {
                 let number = c_int::from_ne_bytes(*value);
                 match (header.cmsg_level, header.cmsg_type) {

@@ -254,13 +254,15 @@ impl Recent {
     }
 }
 
+type Random = fn() -> u64;
+
 /// Hands out a table's slots, the longest unused first, so that a stale key stays invalid.
 pub(crate) struct KeyAllocator {
     freed: VecDeque<u32>,
     fresh: u32,
     issued: u32,
     /// What draws keys at random instead, and the slots that are in use then.
-    scatter: Option<(fn() -> u64, BTreeSet<u32>)>,
+    scatter: Option<(Random, BTreeSet<u32>)>,
 }
 
 impl KeyAllocator {
@@ -270,7 +272,7 @@ impl KeyAllocator {
     }
 
     /// For keys that a stranger must not guess. The caller leaves a good part of the table free.
-    pub(crate) fn scattered(random: fn() -> u64) -> Self {
+    pub(crate) fn scattered(random: Random) -> Self {
         Self { scatter: Some((random, BTreeSet::new())), ..Self::new(0) }
     }
 

@@ -32,7 +32,9 @@ fn some_opcode() -> u8 {
 #[test]
 fn a_read_never_completes_without_all_its_data() {
     let bad = Some(Status::BAD_RESPONSE);
-    let cases: [(&[(u8, u32, usize)], _); 6] = [
+    // Its opcode, its place in the read, and the length of its payload.
+    type Answer = (u8, u32, usize);
+    let cases: [(&[Answer], _); 6] = [
         (&[(opcode::ACKNOWLEDGE, 0, 0), (opcode::ACKNOWLEDGE, 1, 0)], None),
         (&[(opcode::RESPONSE_LAST, 1, 44)], None),
         (&[(opcode::RESPONSE_ONLY, 0, 256), (opcode::ACKNOWLEDGE, 1, 0)], None),
