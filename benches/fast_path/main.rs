@@ -55,7 +55,11 @@ fn contenders(folder: &Path) -> impl Iterator<Item = Result<Field>> {
         }
         Ok((path, contenders.leak()))
     };
-    PATHS.iter().map(on_path)
+    let wanted = env::var("RDMA_VERBS_BENCH_PATHS").unwrap_or_default();
+    let is_wanted = move |path: &&path::Path| {
+        wanted.is_empty() || wanted.split(',').any(|name| name == path.name)
+    };
+    PATHS.iter().filter(is_wanted).map(on_path)
 }
 
 fn levels<const SHAPE: u8, Q: Queues + 'static>(path: &path::Path) -> Result<Vec<Contender>> {

@@ -11,7 +11,7 @@ use crate::ring::Ring;
 use crate::{roce, shm, siw};
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{io, iter};
 
 /// The kernel's own `IB_WC_WITH_INVALIDATE`, which rxe passes on. `IBV_WC_WITH_INV` is another bit.
@@ -116,16 +116,20 @@ impl CompletionRing {
         self.produced = self.ring.producer().load(Ordering::Acquire) as usize;
     }
 
-    /// Makes every completion that the device has queued so far visible to `peek`.
+    /// Makes every completion that the device has queued so far visible to `oldest`.
     #[inline(always)]
     pub fn refresh(&mut self) {
         // siw's usual case is a leaf, with none of the register saves that the others need.
-        if let Some(Source::Siw(poller)) = &mut self.source
-            && self.next == self.produced
-        {
-            // SAFETY: the ring is empty and holds as much as siw's, which alone has filled it.
-            let (count, is_all) = unsafe { poller.take_successes(self.ring.slot(0)) };
-            (self.next, self.produced) = (0, count);
+        if let Some(Source::Siw(poller)) = &mut self.source {
+            if self.next == self.produced {
+                (self.next, self.produced) = (0, 0);
+            }
+            // One slot stays empty, and the last is left to the general case, so that nothing wraps.
+            let end = self.next.checked_sub(1).filter(|last| *last >= self.produced);
+            let end = end.unwrap_or(self.ring.capacity() as usize);
+            // SAFETY: those slots are free, and siw alone has filled the ring.
+            let is_all =
+                unsafe { poller.take_successes(self.ring.slot(0), &mut self.produced, end) };
             if is_all {
                 return;
             }
@@ -160,21 +164,39 @@ impl CompletionRing {
         self.produced = tail.at;
     }
 
-    /// The oldest visible completion, in the layout of `ibv_wc`.
-    #[inline(always)]
-    pub fn peek_entry(&mut self) -> Option<&Wc> {
-        if self.next == self.produced {
-            return None;
-        }
-        // SAFETY: `refresh` acquired or wrote the slot, and it is left alone until `advance`.
-        Some(unsafe { &*self.ring.slot::<Wc>(self.next) })
-    }
-
     /// The oldest visible completion.
     #[inline(always)]
-    pub fn peek(&mut self) -> Option<WorkCompletion> {
-        let entry = *self.peek_entry()?;
-        Some(WorkCompletion {
+    pub fn oldest(&mut self) -> Option<Oldest<'_>> {
+        let index = self.next;
+        if index == self.produced {
+            return None;
+        }
+        let (entry, consumer) = (self.ring.slot(index), self.ring.consumer().as_ptr());
+        Some(Oldest { entry, consumer, index, of: self })
+    }
+}
+
+/// A completion that is still in its ring. It holds what the compiler would load a second time.
+pub struct Oldest<'a> {
+    entry: *const Wc,
+    consumer: *mut u32,
+    index: usize,
+    of: &'a mut CompletionRing,
+}
+
+impl Oldest<'_> {
+    /// Reads it in the layout of `ibv_wc`.
+    #[inline(always)]
+    pub fn entry(&self) -> Wc {
+        // SAFETY: `refresh` acquired or wrote the slot, and it is left alone until it is taken.
+        unsafe { self.entry.read() }
+    }
+
+    /// Reads it. Only the fields that the caller uses are loaded.
+    #[inline(always)]
+    pub fn get(&self) -> WorkCompletion {
+        let entry = self.entry();
+        WorkCompletion {
             id: entry.wr_id,
             status: Status(entry.status),
             opcode: Opcode(entry.opcode as u8),
@@ -192,17 +214,19 @@ impl CompletionRing {
                 path_bits: entry.dlid_path_bits,
                 has_header: entry.wc_flags & wc_flags::GRH != 0,
             },
-        })
+        }
     }
 
-    /// Removes the completion that `peek` has just given. Its room is the device's again at once, as
-    /// a program may repost before it takes the next.
+    /// Removes it. Its room is the device's again at once, as a program may repost before it takes
+    /// the next.
     #[inline(always)]
-    pub fn advance(&mut self) {
-        let after = self.ring.after(self.next);
-        self.ring.consumer().store(after as u32, Ordering::Release);
+    pub fn take(self) -> WorkCompletion {
+        let (completion, after) = (self.get(), self.of.ring.after(self.index));
+        // SAFETY: it is the ring's consumer index.
+        unsafe { AtomicU32::from_ptr(self.consumer) }.store(after as u32, Ordering::Release);
         // Stored last, as the compiler would load it again after any write to the ring.
-        self.next = after;
+        self.of.next = after;
+        completion
     }
 }
 

@@ -16,18 +16,16 @@ macro_rules! with_ring {
     ($any:ident, $value:expr, $ring:ident => $body:expr) => {
         match $value {
             $any::Rxe($ring) => $body,
-            $any::Siw($ring) => {
-                // With these hints the first arm costs one test, and has no other arm's spills.
+            other => {
+                // With these two, the first arm costs one test and has no other arm's spills.
                 ::std::hint::cold_path();
-                $body
-            }
-            $any::Shm($ring) => {
-                ::std::hint::cold_path();
-                $body
-            }
-            $any::Boxed($ring) => {
-                ::std::hint::cold_path();
-                $body
+                ::std::sync::atomic::compiler_fence(::std::sync::atomic::Ordering::SeqCst);
+                match other {
+                    $any::Siw($ring) => $body,
+                    $any::Shm($ring) => $body,
+                    $any::Boxed($ring) => $body,
+                    $any::Rxe(_) => unreachable!(),
+                }
             }
         }
     };

@@ -69,15 +69,22 @@ pub(super) unsafe fn start_payload(dma: *mut DmaInfo, length: u32, pieces: u32) 
 pub(super) unsafe fn write_pieces(
     dma: *mut DmaInfo,
     length: u32,
-    pieces: impl Iterator<Item = Sge>,
+    mut pieces: impl Iterator<Item = Sge>,
 ) {
     let list = dma.wrapping_add(1).cast::<abi::Sge>();
     let mut count = 0;
-    for piece in pieces {
+    let mut add = |piece: Sge| {
         let piece = abi::Sge { addr: piece.address, length: piece.length, lkey: piece.key.0 };
         // SAFETY: the caller vouches for the room.
         unsafe { list.add(count as usize).write(piece) };
         count += 1;
+    };
+    // With the first apart, a datagram's header and payload need no loop.
+    if let Some(first) = pieces.next() {
+        add(first);
+        for piece in pieces {
+            add(piece);
+        }
     }
     // SAFETY: the caller owns the slot.
     unsafe { start_payload(dma, length, count) }

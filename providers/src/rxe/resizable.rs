@@ -77,8 +77,8 @@ impl contract::CompletionQueue for CompletionQueue {
         })?;
         // These are in the new ring now. Were that not mapped, they would be seen twice.
         ring.refresh();
-        while ring.peek().is_some() {
-            ring.advance();
+        while let Some(oldest) = ring.oldest() {
+            oldest.take();
         }
         let successor = map_successor("resize_cq", self.0.file(), mi)
             .inspect_err(|_| self.1.store(true, Ordering::Relaxed))?;

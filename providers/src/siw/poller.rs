@@ -8,6 +8,7 @@ use crate::contract::{Opcode, Status, WorkCompletion};
 use memmap2::MmapRaw;
 use rdma_verbs_sys::siw::{CqCtrl, Cqe, flags, notify, opcode, status};
 use rdma_verbs_sys::uverbs::Wc;
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering, fence};
 
@@ -77,43 +78,50 @@ impl<const BLANKS: bool> Poller<BLANKS> {
         poller
     }
 
-    /// Moves completions to `to` up to a failure or the end of the ring. Returns their number, and
-    /// whether that was all. It leaves alone the fields that are zero in each of siw's.
+    /// Moves completions into `slots` from `at` on, up to a failure, the end of the ring or `limit`,
+    /// and says whether that was all. It leaves alone the fields that are zero in each of siw's.
     ///
     /// # Safety
     ///
-    /// `to` has room for as many entries as the ring.
+    /// The slots from `at` to `limit` are free.
     #[inline(always)]
-    pub(crate) unsafe fn take_successes(&mut self, mut to: *mut Wc) -> (usize, bool) {
+    pub(crate) unsafe fn take_successes(
+        &mut self,
+        slots: *mut Wc,
+        at: &mut usize,
+        limit: usize,
+    ) -> bool {
         if BLANKS {
-            return (0, false);
+            return false;
         }
-        let (mut entry, end, mut count) = (self.next, self.end, 0);
-        // SAFETY: `entry` stays in the ring, and is ours while it is valid. The caller vouches for `to`.
+        let (mut entry, end, mut index) = (self.next, self.end, *at);
+        // SAFETY: `entry` stays in the ring, and is ours while it is valid. The caller vouches for `slots`.
         let is_all = unsafe {
             loop {
                 let owner = AtomicU8::from_ptr(&raw mut (*entry).flags);
                 if owner.load(Ordering::Acquire) == 0 {
                     break true;
                 }
-                if (*entry).status != status::SUCCESS {
+                if (*entry).status != status::SUCCESS || index == limit {
                     break false;
                 }
+                let to = slots.add(index);
                 (*to).wr_id = (*entry).id;
-                (*to).status = Status::SUCCESS.0;
-                (*to).opcode = OPCODES[usize::from((*entry).opcode)].0.into();
+                (&raw mut (*to).status)
+                    .cast::<[u32; 2]>()
+                    .write(SUCCESSES[usize::from((*entry).opcode)]);
                 (*to).byte_len = (*entry).bytes;
                 (*to).qp_num = (*entry).qp_id as u32;
                 owner.store(0, Ordering::Release);
-                (entry, to, count) = (entry.add(1), to.add(1), count + 1);
+                (entry, index) = (entry.add(1), index + 1);
                 if entry == end {
                     entry = self.start;
                     break false;
                 }
             }
         };
-        self.next = entry;
-        (count, is_all)
+        (self.next, *at) = (entry, index);
+        is_all
     }
 
     /// Takes the oldest completion, and gives its entry back to the driver.
@@ -133,7 +141,7 @@ impl<const BLANKS: bool> Poller<BLANKS> {
         Some(WorkCompletion {
             id: cqe.id,
             status: translate_status(cqe.status),
-            opcode: OPCODES[usize::from(cqe.opcode)],
+            opcode: Opcode(SUCCESSES[usize::from(cqe.opcode)][1] as u8),
             byte_len: cqe.bytes,
             qp_number: cqe.qp_id as u32,
             ..WorkCompletion::default()
@@ -180,12 +188,14 @@ impl<const BLANKS: bool> Poller<BLANKS> {
     }
 }
 
-/// By the driver's opcode. Everything else that is ever posted is a kind of send.
-static OPCODES: [Opcode; 256] = {
-    let mut table = [Opcode::SEND; 256];
-    table[opcode::WRITE as usize] = Opcode::WRITE;
-    table[opcode::READ as usize] = Opcode::READ;
-    table[opcode::RECEIVE as usize] = Opcode::RECV;
+/// A status and an opcode as they lie in a [`Wc`], by the driver's opcode. Everything else that is
+/// ever posted is a kind of send.
+static SUCCESSES: [[u32; 2]; 256] = {
+    assert!(offset_of!(Wc, opcode) == offset_of!(Wc, status) + size_of::<u32>());
+    let mut table = [[Status::SUCCESS.0, Opcode::SEND.0 as u32]; 256];
+    table[opcode::WRITE as usize][1] = Opcode::WRITE.0 as u32;
+    table[opcode::READ as usize][1] = Opcode::READ.0 as u32;
+    table[opcode::RECEIVE as usize][1] = Opcode::RECV.0 as u32;
     table
 };
 
@@ -234,15 +244,14 @@ mod tests {
             }
             ring.refresh();
             for id in queued {
-                let seen = ring.peek().unwrap();
+                let seen = ring.oldest().unwrap().take();
                 let status = if fails(id) { Status::FLUSHED } else { Status::SUCCESS };
                 assert_eq!(
                     (seen.id, seen.status, seen.opcode, seen.byte_len, seen.qp_number),
                     (id, status, Opcode::READ, id as u32 + 1, 9)
                 );
-                ring.advance();
             }
-            assert!(ring.peek().is_none());
+            assert!(ring.oldest().is_none());
         }
     }
 

@@ -80,7 +80,7 @@ impl Doorbell {
     ///
     /// This is one `write()`, which the kernel refuses with `EACCES` in a forked child and after a
     /// change of credentials.
-    #[inline]
+    #[inline(always)]
     pub fn ring(&self) -> Result<(), Errno> {
         // SAFETY: `file` keeps the descriptor open, and an open descriptor is never -1. Saying so
         // drops the check in `borrow_raw`.

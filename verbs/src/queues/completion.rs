@@ -1,3 +1,4 @@
+use super::details::Details;
 use super::held::Held;
 use super::slots::QueueId;
 use crate::contract::{Origin, WorkCompletion};
@@ -31,14 +32,6 @@ pub(super) struct Outcome {
     details: Details,
 }
 
-/// What only some completions have.
-#[derive(Clone, Copy, Debug)]
-enum Details {
-    None,
-    Datagram(Origin, [u8; HEADER_LEN]),
-    Failure { diagnosis: Diagnosis, confirmed: u32 },
-}
-
 impl Outcome {
     #[inline(always)]
     pub(super) fn done(length: usize) -> Self {
@@ -47,7 +40,7 @@ impl Outcome {
             length,
             imm: None,
             invalidated: None,
-            details: Details::None,
+            details: Details::none(),
         }
     }
 
@@ -58,12 +51,12 @@ impl Outcome {
     }
 
     #[inline(always)]
-    pub(super) fn with_header(self, origin: Origin, header: [u8; HEADER_LEN]) -> Self {
-        Self { details: Details::Datagram(origin, header), ..self }
+    pub(super) fn with_header(self, origin: Origin, header: [u64; HEADER_LEN / 8]) -> Self {
+        Self { details: Details::of_datagram(origin, header), ..self }
     }
 
     pub(super) fn failed(diagnosis: Diagnosis, confirmed: u32) -> Self {
-        let details = Details::Failure { diagnosis, confirmed };
+        let details = Details::of_failure(diagnosis, confirmed);
         Self { status: diagnosis.status(), details, ..Self::done(0) }
     }
 
@@ -80,7 +73,7 @@ impl Completion {
     pub(super) fn moved(self) -> Self {
         let Self { tag, queue_pair, queue, opcode, outcome, payload } = self;
         let Outcome { status, length, imm, invalidated, details } = outcome;
-        let outcome = Outcome { status, length, imm, invalidated, details };
+        let outcome = Outcome { status, length, imm, invalidated, details: details.moved() };
         Self { tag, queue_pair, queue, opcode, outcome, payload: payload.moved() }
     }
 
@@ -107,7 +100,7 @@ impl Completion {
     pub fn result(&self) -> Result<usize, CompletionError> {
         if self.outcome.status != Status::SUCCESS {
             std::hint::cold_path();
-            if let Details::Failure { diagnosis, confirmed } = self.outcome.details {
+            if let Some((diagnosis, confirmed)) = self.outcome.details.failure() {
                 return Err(CompletionError { opcode: self.opcode, confirmed, diagnosis });
             }
         }
@@ -129,10 +122,8 @@ impl Completion {
     /// Where a datagram came from.
     #[inline(always)]
     pub fn sender(&self) -> Option<Sender> {
-        match self.outcome.details {
-            Details::Datagram(origin, header) => Some(Sender::parse(origin, &header)),
-            _ => None,
-        }
+        let (origin, header) = self.outcome.details.datagram()?;
+        Some(Sender::parse(origin, &header))
     }
 
     /// The bytes of its buffer or frozen memory, and none for any other payload.

@@ -204,14 +204,13 @@ impl CompletionQueue {
 
     /// Takes in whatever has no completion for the program, and says whether more is left.
     fn settle(&mut self) -> bool {
-        while let Some(entry) = self.raw.ring.peek() {
+        while let Some(oldest) = self.raw.ring.oldest() {
             // SAFETY: only the safe level posts to this queue, and this is its oldest completion.
-            let finished = unsafe { Finished::new(entry.id) };
+            let finished = unsafe { Finished::new(oldest.get().id) };
             if finished.ends_operation() {
                 return true;
             }
-            self.raw.ring.advance();
-            finished.finish(&entry);
+            finished.finish(oldest);
         }
         while self.closing.pop_if(|leftovers| !leftovers.any()).is_some() {}
         !self.closing.is_empty()
@@ -231,11 +230,9 @@ impl CompletionQueue {
         if !self.settle() {
             return None;
         }
-        if let Some(entry) = self.raw.ring.peek() {
+        if let Some(oldest) = self.raw.ring.oldest() {
             // SAFETY: as in `settle`.
-            let finished = unsafe { Finished::new(entry.id) };
-            self.raw.ring.advance();
-            return finished.finish(&entry);
+            return unsafe { Finished::new(oldest.get().id) }.finish(oldest);
         }
         // SAFETY: the ring was refreshed after word of these had come, and is drained.
         let cancelled = unsafe { self.closing.last_mut()?.end_next() };
@@ -290,11 +287,10 @@ impl Iterator for Completions<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<Completion> {
         let queue = self.live.then_some(&mut *self.queue)?;
-        let unusual = match queue.raw.ring.peek() {
-            Some(entry) if entry.status == Status::SUCCESS => {
-                queue.raw.ring.advance();
-                // SAFETY: only the safe level posts to this queue, and this was its oldest completion.
-                match unsafe { Finished::new(entry.id) }.succeed(&entry) {
+        let unusual = match queue.raw.ring.oldest() {
+            Some(oldest) if oldest.get().status == Status::SUCCESS => {
+                // SAFETY: only the safe level posts to this queue, and this is its oldest completion.
+                match unsafe { Finished::new(oldest.get().id) }.succeed(oldest) {
                     Ok(completion) => return Some(completion),
                     Err(segment) => queue.next_after_segment(segment),
                 }

@@ -5,6 +5,7 @@ mod bridge;
 mod builder;
 mod completion;
 mod completion_queue;
+mod details;
 mod held;
 mod ledger;
 mod measure;

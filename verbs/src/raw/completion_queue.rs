@@ -205,9 +205,9 @@ impl Completions<'_> {
     #[inline(always)]
     pub fn next_into_c(&mut self, wc: &mut MaybeUninit<[u64; 6]>) -> bool {
         let Some(ring) = &mut self.0 else { return false };
-        let Some(entry) = ring.peek_entry() else { return false };
-        wc.write(zerocopy::transmute!(*entry));
-        ring.advance();
+        let Some(oldest) = ring.oldest() else { return false };
+ wc.write(zerocopy::transmute!(oldest.entry()));
+ oldest.take();
         true
     }
 }
@@ -217,17 +217,14 @@ impl Iterator for Completions<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<WorkCompletion> {
-        let ring = self.0.as_mut()?;
-        let completion = ring.peek()?;
+        let oldest = self.0.as_mut()?.oldest()?;
         // The caller's own test of the status merges with this one, and a success then loads
         // nothing that only a failure needs.
-        if completion.status != Status::SUCCESS {
+        if oldest.get().status != Status::SUCCESS {
             std::hint::cold_path();
-            ring.advance();
-            return Some(WorkCompletion(completion));
+            return Some(WorkCompletion(oldest.take()));
         }
-        ring.advance();
-        Some(WorkCompletion(contract::WorkCompletion { vendor_error: 0, ..completion }))
+        Some(WorkCompletion(contract::WorkCompletion { vendor_error: 0, ..oldest.take() }))
     }
 }
 

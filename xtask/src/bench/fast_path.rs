@@ -43,6 +43,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Args)]
 pub struct Options {
+    /// Only these paths: rxe, rxe_srq, rxe_ud, siw, siw_srq
+    paths: Vec<String>,
     /// The Linux series to boot
     #[arg(short, long, default_value_t = Kernel::V6_12)]
     kernel: Kernel,
@@ -98,10 +100,12 @@ pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
     }
     let guest = Guest::new(options.kernel).time_limit(TIME_LIMIT);
     let guest = guest.share(&work).env("RDMA_VERBS_BENCH_DIR", &work);
+    let guest = guest.env("RDMA_VERBS_BENCH_PATHS", options.paths.join(","));
     let end = guest.run(["sh".as_ref(), "-c".as_ref(), OsStr::from_bytes(script.as_bytes())])?.end;
     ensure!(end == End::Exited(0), "{end}");
 
     let counts: Vec<Costs> = read_json(&work.join("counts.json"))?;
+    ensure!(!counts.is_empty(), "no path is named any of {:?}", options.paths);
     if with_criterion {
         let times: Result<Vec<_>> = counts.iter().map(|case| median_times(&work, case)).collect();
         compare(&times?, "ns", &[])?.publish(&results, "fast-path-times")?;

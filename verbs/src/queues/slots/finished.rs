@@ -11,6 +11,7 @@ use crate::queues::completion::Outcome;
 use crate::queues::held::Held;
 use crate::raw::HEADER_LEN;
 use crate::{Completion, Opcode, QueuePairId, Status};
+use rdma_verbs_providers::completions::Oldest;
 use std::ptr;
 use std::sync::atomic::Ordering;
 
@@ -29,7 +30,7 @@ impl Finished {
     /// # Safety
     ///
     /// `id` came from a vacancy, and its completion is the oldest on the
-    /// caller's ring, or has just been taken off it.
+    /// caller's ring.
     #[inline(always)]
     pub(in crate::queues) unsafe fn new(id: u64) -> Self {
         let slot = ptr::with_exposed_provenance::<Slot>(id as usize);
@@ -43,24 +44,28 @@ impl Finished {
     }
 
     /// Empties the slot of a single request that succeeded. A segment comes back untouched.
+    ///
+    /// Each branch takes the entry by itself, so that it loads only the fields that it needs.
     #[inline(always)]
-    pub(in crate::queues) fn succeed(self, entry: &WorkCompletion) -> Result<Completion, Self> {
+    pub(in crate::queues) fn succeed(self, oldest: Oldest<'_>) -> Result<Completion, Self> {
         // After a success the entry's opcode is right.
-        let (opcode, outcome) = if entry.opcode.0 == self.state as u8 {
+        let (opcode, outcome) = if oldest.get().opcode.0 == self.state as u8 {
+            let entry = oldest.take();
             self.set_filled(entry.byte_len as usize);
-            (Opcode::RECV, Outcome::received(entry, entry.byte_len))
+            (Opcode::RECV, Outcome::received(&entry, entry.byte_len))
+        } else if self.state & SENDS != 0 {
+            oldest.take();
+            (self.opcode(), Outcome::done(self.slot().length.get() as usize))
+        } else if self.state & RECEIVES_FROM_ANY != 0 {
+            return Ok(self.receive_from_any(&oldest.take()));
         } else {
-            let length = self.slot().length.get() as usize;
-            if self.state & SENDS != 0 {
-                (self.opcode(), Outcome::done(length))
-            } else if self.state & FETCHES != 0 {
+            let (entry, length) = (oldest.take(), self.slot().length.get() as usize);
+            if self.state & FETCHES != 0 {
                 self.set_filled(length);
                 (self.opcode(), Outcome::done(length))
             } else if self.state & RECEIVES != 0 {
                 self.set_filled(0);
-                (entry.opcode, Outcome::received(entry, entry.byte_len))
-            } else if self.state & RECEIVES_FROM_ANY != 0 {
-                return Ok(self.receive_from_any(entry));
+                (entry.opcode, Outcome::received(&entry, entry.byte_len))
             } else {
                 return Err(self);
             }
@@ -75,8 +80,8 @@ impl Finished {
         let mut outcome = Outcome::received(entry, entry.byte_len);
         if let Extra::Headers(headers) = &table.extra {
             let header = headers.as_ptr().wrapping_add(table.offset_of(self.slot));
-            // SAFETY: the region has a slot's length for each slot, and the device is done with this one.
-            let header = unsafe { header.cast::<[u8; HEADER_LEN]>().read() };
+            // SAFETY: the region has an aligned slot's length for each slot, and the device is done with this one.
+            let header = unsafe { header.cast::<[u64; HEADER_LEN / 8]>().read() };
             let length = entry.byte_len.saturating_sub(HEADER_LEN as u32);
             outcome = Outcome::received(entry, length).with_header(entry.origin, header);
         }
@@ -94,10 +99,11 @@ impl Finished {
     }
 
     /// Takes in any completion.
-    pub(in crate::queues) fn finish(self, entry: &WorkCompletion) -> Option<Completion> {
-        if entry.status == Status::SUCCESS {
-            return self.succeed(entry).map_or_else(|segment| segment.end_segment(), Some);
+    pub(in crate::queues) fn finish(self, oldest: Oldest<'_>) -> Option<Completion> {
+        if oldest.get().status == Status::SUCCESS {
+            return self.succeed(oldest).map_or_else(|segment| segment.end_segment(), Some);
         }
+        let entry = oldest.take();
         let connection = match &self.table().owner {
             Owner::QueuePair(connection) => {
                 // Before the slot is free, so that the poster cannot fill it while rxe still flushes.
