@@ -1,9 +1,10 @@
 //! Runs cargo on the workspace.
 
-use std::env;
+use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::{env, iter};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -53,6 +54,11 @@ pub struct Harness {
 
 /// Runs a `cargo test` or `cargo bench` command as far as the build, and lists its programs.
 pub fn build_harnesses(cargo: &mut Command) -> Result<Vec<Harness>> {
+    list_harnesses(cargo.arg("--no-run"))
+}
+
+/// Runs a command that only builds, and lists the test programs among what it built.
+pub fn list_harnesses(cargo: &mut Command) -> Result<Vec<Harness>> {
     #[derive(Deserialize)]
     struct Artifact {
         executable: PathBuf,
@@ -65,7 +71,7 @@ pub fn build_harnesses(cargo: &mut Command) -> Result<Vec<Harness>> {
     }
 
     let mut harnesses = Vec::new();
-    cargo.args(["--no-run", "--message-format=json-render-diagnostics"]);
+    cargo.arg("--message-format=json-render-diagnostics");
     for_each_line(cargo, |line| {
         if let Ok(artifact) = serde_json::from_slice::<Artifact>(line)
             && artifact.profile.test
@@ -83,7 +89,7 @@ pub fn build_harnesses(cargo: &mut Command) -> Result<Vec<Harness>> {
 
 fn for_each_line(cargo: &mut Command, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let child = cargo.stdout(Stdio::piped()).spawn();
-    let mut child = child.context("cannot start cargo")?;
+    let mut child = child.with_context(|| format!("cannot start {:?}", cargo.get_program()))?;
     let mut stdout = BufReader::new(child.stdout.take().context("cargo has no output")?);
     let mut line = Vec::new();
     while stdout.read_until(b'\n', &mut line)? > 0 {
@@ -91,7 +97,8 @@ fn for_each_line(cargo: &mut Command, mut take: impl FnMut(&[u8]) -> Result<()>)
         line.clear();
     }
     let status = child.wait()?;
-    let arguments: Vec<_> = cargo.get_args().map(|arg| arg.to_string_lossy()).collect();
-    ensure!(status.success(), "`cargo {}` failed ({status})", arguments.join(" "));
+    let words = iter::once(cargo.get_program()).chain(cargo.get_args());
+    let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
+    ensure!(status.success(), "`{}` failed ({status})", words.join(" "));
     Ok(())
 }

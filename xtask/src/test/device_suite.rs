@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 
@@ -22,11 +23,29 @@ pub struct DeviceSuite(Vec<Harness>);
 impl DeviceSuite {
     /// Builds the suite and the programs that it starts, optimised, since emulation is slow.
     pub fn build() -> Result<Self> {
-        let programs = "build --release --workspace --exclude xtask --lib --bins --examples";
-        cargo::run(&mut cargo::command(programs))?;
+        // One command, as a second would choose other features and compile the library again.
+        let mut build = cargo::command("build --release --lib --bins --examples --test *");
+        for package in ["tests", "tools", "examples", "c"] {
+            build.args(["--package", &format!("rdma-verbs-{package}")]);
+        }
+        let mut harnesses = cargo::list_harnesses(&mut build)?;
+        harnesses.retain(|harness| harness.folder.ends_with("tests"));
         capi::link()?;
-        let tests = "test --release --package rdma-verbs-tests";
-        cargo::build_harnesses(&mut cargo::command(tests)).map(Self)
+        Ok(Self(harnesses))
+    }
+
+    /// Runs every test program with `arguments` on this machine, even after one has failed.
+    pub fn run_here(&self, arguments: &[OsString], counts: &mut Counts) -> Result<()> {
+        let mut output = Vec::new();
+        let run = |harness: &Harness| {
+            println!("Running {}", harness.executable.display());
+            let mut program = Command::new(&harness.executable);
+            program.current_dir(&harness.folder).args(arguments).stdin(Stdio::null());
+            cargo::run_and_record(&mut program, &mut output)
+        };
+        let outcomes: Vec<_> = self.0.iter().map(run).collect();
+        *counts = Counts::from_output(&output);
+        outcomes.into_iter().collect()
     }
 
     /// Runs every test program with `arguments`, in one boot.

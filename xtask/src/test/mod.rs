@@ -67,7 +67,7 @@ pub fn run(options: &Options) -> ExitCode {
         // First, as the host tests need its C libraries too.
         let suite = report.run("device suite build", |_| DeviceSuite::build());
         if !options.guest_only {
-            run_on_host(&mut report, &options.test_arguments);
+            run_on_host(&mut report, suite.as_ref(), &options.test_arguments);
         }
         for (kernel, preparation) in preparations {
             let prepared = preparation.join().unwrap_or_else(|p| panic::resume_unwind(p));
@@ -94,7 +94,7 @@ pub fn run(options: &Options) -> ExitCode {
     }
 }
 
-fn run_on_host(report: &mut Report, test_arguments: &[OsString]) {
+fn run_on_host(report: &mut Report, suite: Option<&DeviceSuite>, test_arguments: &[OsString]) {
     let clippy = "clippy --workspace --all-targets --all-features -- -D warnings";
     for (name, arguments) in [("format", "fmt --all --check"), ("clippy", clippy)] {
         report.run(name, |_| cargo::run(&mut cargo::command(arguments)));
@@ -102,11 +102,15 @@ fn run_on_host(report: &mut Report, test_arguments: &[OsString]) {
     report.run("documentation", |_| {
         cargo::run(cargo::command("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
     });
-    report.run("host tests", |counts| host_tests(test_arguments, counts));
+    report.run("unit and doc tests", |counts| host_tests(test_arguments, counts));
+    if let Some(suite) = suite {
+        report.run("device suite on the host", |counts| suite.run_here(test_arguments, counts));
+    }
 }
 
 fn host_tests(arguments: &[OsString], counts: &mut Counts) -> Result<()> {
-    let mut command = cargo::command("test --workspace --all-features --no-fail-fast --");
+    let mut command = cargo::command("test --workspace --all-features --no-fail-fast");
+    command.args(["--exclude", "rdma-verbs-tests", "--exclude", "rdma-verbs-examples", "--"]);
     let mut output = Vec::new();
     let result = cargo::run_and_record(command.args(arguments), &mut output);
     *counts = Counts::from_output(&output);
