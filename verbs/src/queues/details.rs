@@ -71,10 +71,8 @@ impl Details {
 
     pub(super) fn of_failure(diagnosis: Diagnosis, confirmed: u32) -> Self {
         // SAFETY: words hold any bytes.
-        Self {
-            kind: Kind::Failure,
-            words: unsafe { Failure { parts: (diagnosis, confirmed) }.words },
-        }
+        let words = unsafe { Failure { parts: (diagnosis, confirmed) }.words };
+        Self { kind: Kind::Failure, words }
     }
 
     #[inline(always)]

@@ -206,8 +206,8 @@ impl Completions<'_> {
     pub fn next_into_c(&mut self, wc: &mut MaybeUninit<[u64; 6]>) -> bool {
         let Some(ring) = &mut self.0 else { return false };
         let Some(oldest) = ring.oldest() else { return false };
- wc.write(zerocopy::transmute!(oldest.entry()));
- oldest.take();
+        wc.write(zerocopy::transmute!(oldest.entry()));
+        oldest.take();
         true
     }
 }
