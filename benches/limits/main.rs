@@ -1,9 +1,12 @@
-//! What this machine allows any shared-memory transport. It prints the nanoseconds of one step.
+//! What this machine allows any transport on shared memory or UDP. It prints the nanoseconds of one step.
 //!
 //! `floor COUNT CORE CORE` passes one cache line between two processes, and a step is one way.
 //! `memcpy COUNT CORE BYTES` copies the same bytes to the same place.
+//! `udp-lat COUNT CORE CORE BYTES` passes a datagram back and forth, and a step is one way.
+//! `udp-bw COUNT CORE CORE BYTES` streams messages with segmentation offload.
 
 mod floor;
+mod udp;
 
 use std::env;
 use std::hint::black_box;
@@ -15,13 +18,15 @@ use nix::unistd::Pid;
 use rdma_verbs::memmap2::MmapMut;
 
 fn main() -> Result<()> {
-    const USAGE: &str = "run `cargo xtask bench shm`";
+    const USAGE: &str = "run `cargo xtask bench shm` or `cargo xtask bench roce`";
     let mut arguments = env::args().skip(1);
     let limit = arguments.next().context(USAGE)?;
     let numbers = arguments.map(|text| text.parse()).collect::<Result<Vec<usize>, _>>();
     let nanos = match (limit.as_str(), &numbers.context(USAGE)?[..]) {
         ("floor", &[count, near, far]) => floor::one_way(count, [near, far])?,
         ("memcpy", &[count, core, bytes]) => memcpy(count, core, bytes)?,
+        ("udp-lat", &[count, near, far, bytes]) => udp::one_way(count, [near, far], bytes)?,
+        ("udp-bw", &[count, near, far, bytes]) => udp::stream(count, [near, far], bytes)?,
         _ => bail!(USAGE),
     };
     println!("{nanos}");

@@ -3,8 +3,10 @@
 mod c_library;
 mod fast_path;
 mod median;
+mod perf;
 mod pingpong;
 mod report;
+mod roce;
 mod shm;
 mod wake;
 
@@ -21,7 +23,9 @@ pub enum Suite {
     /// Posting, polling and the pingpong on rxe in a guest, beside libibverbs
     FastPath(fast_path::Options),
     /// The shm0 device, natively beside UCX, and in a guest beside rxe
-    Shm(shm::Options),
+    Shm(perf::Options),
+    /// The roce device, natively beside UCX on TCP and bare UDP, and in a guest beside rxe
+    Roce(perf::Options),
     /// The tokio interface beside a hand-written epoll loop
     Async(wake::Options),
 }
@@ -30,6 +34,7 @@ pub fn run(suite: &Suite) -> Result<ExitCode> {
     let targets_met = match suite {
         Suite::FastPath(options) => fast_path::run(options, &Folders::find()?)?,
         Suite::Async(options) => wake::run(options, &Folders::find()?)?,
+        Suite::Roce(options) => roce::run(options, &Folders::find()?)?,
         Suite::Shm(options) => shm::run(options, &Folders::find()?)?,
     };
     Ok(if targets_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })

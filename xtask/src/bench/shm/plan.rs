@@ -1,64 +1,11 @@
 //! The rows, and their targets.
 
-use super::programs::Program;
-use super::ucx::{self, Release};
-
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
+use crate::bench::perf::ucx::{self, Release};
+use crate::bench::perf::{Comparison, KIB, MIB, OURS, POST_LIST, Program, Test, Work};
 
 /// Sizes on both sides of each place where a transport may change its method.
 const SWEEP: [usize; 14] =
     [8, 16, 32, 48, 49, 64, 100, 257, 1000, 4096, 5000, 64 * KIB, 300_000, MIB];
-
-const OURS: Program = Program::Ours("");
-const POST_LIST: Program = Program::Ours("-l 32");
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Test {
-    SendLatency,
-    Send,
-    Write,
-    Read,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Work {
-    pub test: Test,
-    pub size: usize,
-}
-
-impl Work {
-    pub fn is_latency(self) -> bool {
-        self.test == Test::SendLatency
-    }
-
-    pub fn is_tiny(self) -> bool {
-        self.size <= 32
-    }
-
-    pub fn is_large(self) -> bool {
-        self.size >= 64 * KIB
-    }
-
-    /// What `verbs perf` calls it.
-    pub fn words(self) -> [&'static str; 2] {
-        match self.test {
-            Test::SendLatency => ["send", "lat"],
-            Test::Send => ["send", "bw"],
-            Test::Write => ["write", "bw"],
-            Test::Read => ["read", "bw"],
-        }
-    }
-}
-
-/// One row. Of its peers, the one that does best against ours counts.
-pub struct Comparison {
-    pub name: String,
-    pub work: Work,
-    pub ours: Program,
-    pub peers: Vec<Program>,
-    pub target: Option<f64>,
-}
 
 /// All rows. Those of one work are neighbours.
 pub fn comparisons() -> Vec<Comparison> {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::plan::{Comparison, Work};
 use super::programs::Program;
+use super::work::{Comparison, Work};
 use crate::bench::median::{median, median_ratio};
 use crate::bench::report::Row;
 
@@ -27,10 +27,19 @@ impl Samples {
             .map(|peer| (*peer, median_ratio(times(comparison.ours), times(*peer))));
         let (peer, ratio) = ratios.min_by(|a, b| a.1.total_cmp(&b.1)).expect("a row has a peer");
 
+        // The table has one decimal, which is too few for figures below 1.
+        let slowest = median(times(comparison.ours)).max(median(times(peer)));
+        let is_slow = slowest > 1000.0;
         let mut peer_name = peer.to_string();
         let (unit, convert): (_, &dyn Fn(f64) -> f64) = if work.is_latency() {
-            peer_name += &format!("; floor {:.0} ns", median(times(Program::Floor)));
+            if let Some(floor) = self.0.get(&(work, Program::Floor)) {
+                peer_name += &format!("; floor {:.0} ns", median(floor));
+            }
             ("ns", &|nanos| nanos)
+        } else if work.size < 1000 && is_slow {
+            ("k messages/s", &|nanos| 1e6 / nanos)
+        } else if is_slow && work.size as f64 <= slowest {
+            ("MB/s", &|nanos| 1e3 * work.size as f64 / nanos)
         } else if work.size < 1000 {
             ("M messages/s", &|nanos| 1e3 / nanos)
         } else {
@@ -46,7 +55,7 @@ impl Samples {
 mod tests {
     use serde_json::json;
 
-    use super::super::plan::Test;
+    use super::super::work::Test;
     use super::*;
 
     #[test]

@@ -1,4 +1,4 @@
-//! `ucx_perftest` on shared memory, in each of the ways that may be its fastest.
+//! `ucx_perftest` on shared memory or TCP, in each of the ways that may be its fastest.
 
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, TcpListener};
@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use xshell::{Shell, cmd};
 
-use super::plan::{Test, Work};
+use super::work::{Test, Work};
 use crate::apt;
 use crate::process::run_silently;
 
@@ -41,7 +41,7 @@ pub struct Contender {
     release: Release,
     /// The name of the test, and any flags.
     test: &'static str,
-    /// A variable of the environment, as `NAME=VALUE`.
+    /// Variables of the environment, as `NAME=VALUE` with spaces between.
     tuning: Option<&'static str>,
 }
 
@@ -52,14 +52,25 @@ impl fmt::Display for Contender {
     }
 }
 
-/// Each test of UCP that does the work, with its defaults and with the setting that may beat them.
-pub fn contenders(work: Work, release: Release) -> impl Iterator<Item = Contender> {
-    let tests: &[_] = match work.test {
+/// The tests of UCP that do the work.
+fn tests(work: Work) -> &'static [&'static str] {
+    match work.test {
         Test::SendLatency => &["tag_lat", "ucp_am_lat"],
         Test::Send => &["tag_bw", "ucp_am_bw"],
         Test::Write => &["ucp_put_bw"],
         Test::Read => &["ucp_get -O 32"],
-    };
+    }
+}
+
+/// Each test, on TCP over loopback.
+pub fn on_tcp(work: Work) -> impl Iterator<Item = Contender> {
+    let tuning = Some("UCX_TLS=tcp UCX_NET_DEVICES=lo");
+    tests(work).iter().map(move |test| Contender { release: Release::CondaForge, test, tuning })
+}
+
+/// Each test, with its defaults and with the setting that may beat them.
+pub fn contenders(work: Work, release: Release) -> impl Iterator<Item = Contender> {
+    let tests = tests(work);
     let tuning = match work.test {
         // Two pipelined copies instead of a system call.
         Test::SendLatency | Test::Send if work.is_large() => Some("UCX_RNDV_THRESH=inf"),
@@ -129,7 +140,8 @@ impl Ucx {
             if contender.release == Release::CondaForge {
                 command.env("UCX_MEM_MMAP_HOOK_MODE", "reloc");
             }
-            command.envs(contender.tuning.and_then(|tuning| tuning.split_once('=')));
+            let tuning = contender.tuning.unwrap_or_default().split(' ');
+            command.envs(tuning.filter_map(|variable| variable.split_once('=')));
             command
         };
         let mut server = Server::start(end(far), port)?;
