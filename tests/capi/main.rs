@@ -5,6 +5,7 @@ mod debian;
 mod libraries;
 mod pyverbs;
 mod registration;
+mod roce;
 mod symbols;
 
 fn main() -> std::process::ExitCode {
@@ -12,6 +13,7 @@ fn main() -> std::process::ExitCode {
     contract::add(&mut suite);
     debian::add(&mut suite);
     pyverbs::add(&mut suite);
+    roce::add(&mut suite);
     symbols::add(&mut suite);
     if !libraries::are_built() && std::env::var("CI").as_deref() != Ok("true") {
         eprintln!("the C libraries are not built; `cargo xtask test` builds and tests them");

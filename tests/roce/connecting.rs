@@ -11,11 +11,6 @@ pub fn add(suite: &mut Suite) {
     cases!(suite: no_port_opens_unless_asked, two_processes_ping);
 }
 
-/// Another loopback address that no other process has.
-fn second_loopback() -> Ipv4Addr {
-    Ipv4Addr::from_bits(own_loopback().to_bits() | 1 << 23)
-}
-
 fn is_open(address: Ipv4Addr) -> bool {
     UdpSocket::bind((address, 4791)).is_err()
 }

@@ -191,6 +191,11 @@ pub fn own_loopback() -> Ipv4Addr {
     Ipv4Addr::from_bits((127 << 24 | 1 << 22) + process::id())
 }
 
+/// Another one, for a case's second process.
+pub fn second_loopback() -> Ipv4Addr {
+    Ipv4Addr::from_bits(own_loopback().to_bits() | 1 << 23)
+}
+
 /// Sets the list of `roce` devices. The process must have no other thread yet.
 #[allow(unsafe_code)]
 pub fn ask_for_roce(places: &str) {
