@@ -160,6 +160,12 @@ fn one_queue_serves_connections_for_ever(device: &Device) -> Result<()> {
         }
         drop((client, server));
         take_completions(&mut cq, 3);
+        // A queue pair that siw has flushed keeps its room until a poll after its close.
+        let start = Instant::now();
+        while cq.available() < 16 {
+            assert!(cq.poll().next().is_none() && start.elapsed() < PATIENCE);
+            thread::yield_now();
+        }
         if round == 0 {
             // The first wait makes a descriptor, unless it has no need to sleep.
             cq.arm()?;

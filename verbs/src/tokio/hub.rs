@@ -5,7 +5,7 @@
 
 use crate::lock;
 use crate::queues::QueueId;
-use crate::{Completion, Error, QueuePairId, Result, Status};
+use crate::{Completion, CompletionError, Error, QueuePairId, Result, Status};
 use fnv::FnvHashMap;
 use slab::Slab;
 use std::any::Any;
@@ -233,8 +233,13 @@ impl Routes {
 
     fn route(&mut self, completion: Completion) {
         let queue = completion.queue;
-        let is_cancelled =
-            || completion.result().is_err_and(|error| error.status() == Status::CANCELLED);
+        let is_cancelled = || {
+            // siw flushes as it closes a queue pair, which then has no link to report.
+            let is_of_closed = |error: CompletionError| {
+                error.status() == Status::CANCELLED || error.link().is_none()
+            };
+            completion.result().is_err_and(is_of_closed)
+        };
         let lane = match self.lanes.get_mut(&queue) {
             Some(lane) => lane,
             None if !self.wants_strays && is_cancelled() => return self.abandon(completion),
