@@ -11,6 +11,7 @@ use crate::ring::Ring;
 use crate::{roce, shm, siw};
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{io, iter};
 
@@ -164,6 +165,22 @@ impl CompletionRing {
         self.produced = tail.at;
     }
 
+    /// Moves visible completions to `out` in the layout of `ibv_wc`, and counts them.
+    #[inline(always)]
+    pub fn take_entries(&mut self, out: &mut [MaybeUninit<[u64; 6]>]) -> usize {
+        let (mut next, produced, mut count) = (self.next, self.produced, 0);
+        while next != produced && count < out.len() {
+            // SAFETY: `refresh` acquired or wrote the slot, which is ours until the store below.
+            out[count].write(unsafe { self.ring.slot::<Wc>(next).cast::<[u64; 6]>().read() });
+            (next, count) = (self.ring.after(next), count + 1);
+        }
+        if count > 0 {
+            self.ring.consumer().store(next as u32, Ordering::Release);
+            self.next = next;
+        }
+        count
+    }
+
     /// The oldest visible completion.
     #[inline(always)]
     pub fn oldest(&mut self) -> Option<Oldest<'_>> {
@@ -187,7 +204,7 @@ pub struct Oldest<'a> {
 impl Oldest<'_> {
     /// Reads it in the layout of `ibv_wc`.
     #[inline(always)]
-    pub fn entry(&self) -> Wc {
+    fn entry(&self) -> Wc {
         // SAFETY: `refresh` acquired or wrote the slot, and it is left alone until it is taken.
         unsafe { self.entry.read() }
     }

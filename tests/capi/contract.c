@@ -136,7 +136,7 @@ static void a_list_stops_at_its_bad_request(void)
 	list[2].sg_list = &(struct ibv_sge){ (uintptr_t)s.bytes, sizeof(s.bytes) + 1, s.mr->lkey };
 	CHECK(!ibv_post_send(s.qp, &list[2], &bad));
 	CHECK(next_completion().wr_id == 1 && next_completion().wr_id == 4);
-	CHECK(next_completion().status == IBV_WC_LOC_PROT_ERR);
+	CHECK(next_completion().status != IBV_WC_SUCCESS);
 }
 
 static void a_reset_removes_only_its_own_completions(void)

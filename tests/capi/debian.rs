@@ -133,7 +133,7 @@ fn libfabric(device: &Device) -> Result<()> {
     let [server, client] =
         [format!("{common} -B {port}"), format!("{common} -P {port} {}", ipv4_of(device)?.ip())];
     let ended =
-        play(&Stage::new(device)?, [&server, &client], || listens_for_tcp(Pid::this(), port))?;
+        play(&Stage::slow(device)?, [&server, &client], || listens_for_tcp(Pid::this(), port))?;
     let is_result = |line: &str| line.split_whitespace().take(3).eq(["2k", "5", "=5"]);
     ensure!(ended.stdout.lines().any(is_result), "{ended:#?}");
     Ok(())

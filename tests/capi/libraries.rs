@@ -1,7 +1,7 @@
 //! Runs programs on our libraries, and proves that those were the ones that they loaded.
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::Uid;
+use nix::unistd::{Uid, alarm};
 use rdma_verbs::{Device, Provider};
 use rdma_verbs_tests::programs::{Ended, Running, system};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -30,12 +30,13 @@ pub struct Stage<'a> {
     pub device: &'a Device,
     /// `shm0` has to work for an ordinary user, who may not be able to reach the target folder.
     as_nobody: bool,
+    minutes: u32,
 }
 
 impl<'a> Stage<'a> {
     pub fn new(device: &'a Device) -> Result<Self> {
         let as_nobody = device.provider() == Some(Provider::Shm) && Uid::effective().is_root();
-        let stage = Self { folder: TempDir::new()?, device, as_nobody };
+        let stage = Self { folder: TempDir::new()?, device, as_nobody, minutes: 1 };
         fs::set_permissions(stage.path(), fs::Permissions::from_mode(0o1777))?;
         for name in NAMES {
             let (built, staged) = (folder()?.join(name), stage.path().join(name));
@@ -47,6 +48,13 @@ impl<'a> Stage<'a> {
             placed.with_context(|| format!("cannot use {built:?}; run `cargo xtask capi`"))?;
         }
         Ok(stage)
+    }
+
+    /// For programs that take long under emulation. It lifts the case's own limit too.
+    pub fn slow(device: &'a Device) -> Result<Self> {
+        const MINUTES: u32 = 6;
+        alarm::set(MINUTES * 60);
+        Ok(Self { minutes: MINUTES, ..Self::new(device)? })
     }
 
     pub fn path(&self) -> &Path {
@@ -75,7 +83,9 @@ impl<'a> Stage<'a> {
 
     /// Waits for a program, which must succeed.
     pub fn finish(&self, mut program: Running) -> Result<Ended> {
-        let ended = program.wait()?;
+        // Each wait lasts a minute.
+        let early = (1..self.minutes).find_map(|_| program.wait().ok());
+        let ended = early.map_or_else(|| program.wait(), Ok)?;
         ensure!(ended.status.success(), "{}\n{}{}", ended.status, ended.stdout, ended.stderr);
         self.check_loaded(program.pid().as_raw().cast_unsigned())?;
         Ok(ended)

@@ -2,7 +2,6 @@
 
 use crate::libraries::Stage;
 use anyhow::{Result, ensure};
-use nix::unistd::alarm;
 use rdma_verbs::{Device, Provider};
 use rdma_verbs_tests::programs::{Table, run, system};
 use rdma_verbs_tests::{Suite, cases};
@@ -15,16 +14,13 @@ const FOR_OTHER_HARDWARE: [&str; 3] = ["test_cuda", "test_efa", "test_mlx5"];
 /// The tests that pass with rdma-core 44 itself, on the rxe of Linux 6.12.
 const PASSES_ON_RXE: &str = include_str!("passes_on_rxe.txt");
 
-const SECONDS: u32 = 900;
-
 pub fn add(suite: &mut Suite) {
     cases!(suite: passes_what_rdma_core_passes.only(Provider::Rxe), none_fails.only(Provider::Shm));
 }
 
 /// Runs the tests with these names, or else all. It gives how many passed and were skipped.
 fn run_suite(device: &Device, names: &str) -> Result<(usize, usize)> {
-    alarm::set(SECONDS);
-    let stage = Stage::new(device)?;
+    let stage = Stage::slow(device)?;
     let tests = stage.path().join("tests");
     fs::create_dir(&tests)?;
     for entry in fs::read_dir(SOURCE)? {

@@ -68,7 +68,7 @@ mod tests {
     use super::*;
     use std::process::Command;
 
-    const HEADERS: [&str; 3] = ["infiniband/verbs.h", "infiniband/marshall.h", "rdma/rdma_cma.h"];
+    const HEADERS: [&str; 3] = ["infiniband/verbs.h", "rdma/ib_user_sa.h", "rdma/rdma_cma.h"];
 
     #[test]
     fn layouts_are_those_of_the_system_headers() {

@@ -9,6 +9,7 @@ use rdma_verbs::Status;
 use rdma_verbs::raw::{CompletionQueue, Failure};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::slice;
 
 type Entry = MaybeUninit<[u64; 6]>;
 
@@ -33,15 +34,12 @@ impl Poller {
 }
 
 pub unsafe extern "C" fn poll_cq(cq: Handle<Cq>, room: c_int, entries: *mut Entry) -> c_int {
-    guard_data_path(-libc::EIO, || {
-        let mut poller = cq.poller.lock();
-        let (mut completions, mut count, mut next) = (poller.queue.poll(), 0, entries);
-        // SAFETY: the caller has room for that many.
-        while count < room && completions.next_into_c(unsafe { &mut *next }) {
-            (count, next) = (count + 1, next.wrapping_add(1));
-        }
-        count
-    })
+    if room <= 0 {
+        return 0;
+    }
+    // SAFETY: the caller has room for that many.
+    let entries = unsafe { slice::from_raw_parts_mut(entries, room as usize) };
+    guard_data_path(-libc::EIO, || cq.poller.lock().queue.poll().into_c(entries) as c_int)
 }
 
 /// Takes the place of [`poll_cq`] when failures are explained.
@@ -81,7 +79,7 @@ fn explain_failure(cq: Handle<Cq>, wc: &abi::Wc) {
 /// Makes the next completion the current one.
 #[inline(always)]
 fn advance(cq: Handle<Cq>, poller: &mut Poller) -> c_int {
-    if !poller.queue.poll().next_into_c(&mut poller.current) {
+    if poller.queue.poll().into_c(slice::from_mut(&mut poller.current)) == 0 {
         return libc::ENOENT;
     }
     let wc = poller.current();

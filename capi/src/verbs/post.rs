@@ -1,6 +1,6 @@
 //! Posting lists of requests.
 //!
-//! The commonest posts, one request of one piece, have copies of their own in which all else folds away.
+//! The commonest posts, of requests with one piece, have copies of their own in which all else folds away.
 
 use super::{Qp, Srq, window};
 use crate::abi::*;
@@ -50,48 +50,103 @@ unsafe fn operation(wr: &SendWr, is_datagram: bool) -> Option<SendOperation> {
     }
 }
 
+/// A type for each operation that has copies of its own, so that no two share any code.
+trait Common {
+    const OPCODE: u32;
+}
+
+struct PlainSend;
+struct PlainWrite;
+
+impl Common for PlainSend {
+    const OPCODE: u32 = IBV_WR_SEND;
+}
+
+impl Common for PlainWrite {
+    const OPCODE: u32 = IBV_WR_RDMA_WRITE;
+}
+
 pub unsafe extern "C" fn post_send(qp: Handle<Qp>, wr: &SendWr, bad: *mut *const SendWr) -> c_int {
     // SAFETY: the program vouches for the requests and their memory.
     unsafe {
-        if wr.next.is_null() && wr.num_sge == 1 {
-            if wr.opcode == IBV_WR_SEND && !qp.is_datagram {
-                return post_one(qp, wr, bad, SendOperation::Send { imm: None });
-            } else if wr.opcode == IBV_WR_RDMA_WRITE {
-                return post_write(qp, wr, bad);
-            }
+        if wr.opcode == IBV_WR_SEND && !qp.is_datagram {
+            post_common::<PlainSend>(qp, wr, bad)
+        } else if wr.opcode == IBV_WR_RDMA_WRITE {
+            post_common::<PlainWrite>(qp, wr, bad)
+        } else {
+            post_list(qp, wr, bad)
         }
-        post_list(qp, wr, bad)
     }
 }
 
-#[inline(never)]
-unsafe extern "C" fn post_write(qp: Handle<Qp>, wr: &SendWr, bad: *mut *const SendWr) -> c_int {
-    // SAFETY: as in `post_send`.
+/// # Safety
+///
+/// The request has that opcode and one piece.
+#[inline(always)]
+unsafe fn common_request<'a, C: Common>(qp: &Qp, wr: &'a SendWr) -> SendRequest<'a> {
+    // SAFETY: the caller vouches for it.
     unsafe {
-        let to = remote(wr.wr.rdma.rkey, wr.wr.rdma.remote_addr);
-        post_one(qp, wr, bad, SendOperation::Write { to, imm: None })
+        let operation = match C::OPCODE {
+            IBV_WR_SEND => SendOperation::Send { imm: None },
+            _ => SendOperation::Write {
+                to: remote(wr.wr.rdma.rkey, wr.wr.rdma.remote_addr),
+                imm: None,
+            },
+        };
+        let (flags, pieces) = (qp.flags(wr.send_flags, &operation), slice::from_ref(&*wr.sg_list));
+        SendRequest { id: wr.wr_id, operation, flags, pieces }
     }
 }
 
 #[inline(always)]
-unsafe fn post_one(
+unsafe fn post_common<C: Common>(qp: Handle<Qp>, wr: &SendWr, bad: *mut *const SendWr) -> c_int {
+    // SAFETY: as in `post_send`.
+    unsafe {
+        if wr.next.is_null() && wr.num_sge == 1 {
+            post_one::<C>(qp, wr, bad)
+        } else {
+            post_alike::<C>(qp, wr, bad)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_one<C: Common>(
     qp: Handle<Qp>,
     wr: &SendWr,
     bad: *mut *const SendWr,
-    operation: SendOperation,
 ) -> c_int {
     // SAFETY: as in `post_send`.
     guard_data_path(
         libc::EIO,
         #[inline(always)]
-        || unsafe {
+        move || unsafe {
             let mut sender = qp.send.lock();
-            let (flags, pieces) =
-                (qp.flags(wr.send_flags, &operation), slice::from_ref(&*wr.sg_list));
-            let outcome = sender.queue.post(SendRequest { id: wr.wr_id, operation, flags, pieces });
+            let outcome = sender.queue.post(common_request::<C>(&qp, wr));
             outcome.map_or_else(|error| refuse(wr, bad, error), |()| 0)
         },
     )
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_alike<C: Common>(
+    qp: Handle<Qp>,
+    first: &SendWr,
+    bad: *mut *const SendWr,
+) -> c_int {
+    // SAFETY: as in `post_send`.
+    guard_data_path(libc::EIO, move || unsafe {
+        let list = || iter::successors(Some(first), |wr| wr.next.as_ref());
+        if !list().all(|wr| wr.opcode == C::OPCODE && wr.num_sge == 1) {
+            return post_list(qp, first, bad);
+        }
+        let requests = list().map(
+            #[inline(always)]
+            |wr| common_request::<C>(&qp, wr),
+        );
+        let outcome = qp.send.lock().queue.post_batch(requests);
+        outcome.map_or_else(|batch| refuse_nth(list(), batch.accepted, bad, batch.error), |()| 0)
+    })
 }
 
 #[inline(never)]

@@ -201,14 +201,10 @@ impl CompletionQueueHandle {
 pub struct Completions<'a>(Option<&'a mut CompletionRing>);
 
 impl Completions<'_> {
-    /// Takes the next one as the bytes of an `ibv_wc`, for C code.
+    /// Moves as many as fit into an array of `ibv_wc`, for C code, and counts them.
     #[inline(always)]
-    pub fn next_into_c(&mut self, wc: &mut MaybeUninit<[u64; 6]>) -> bool {
-        let Some(ring) = &mut self.0 else { return false };
-        let Some(oldest) = ring.oldest() else { return false };
-        wc.write(zerocopy::transmute!(oldest.entry()));
-        oldest.take();
-        true
+    pub fn into_c(self, out: &mut [MaybeUninit<[u64; 6]>]) -> usize {
+        self.0.map_or(0, |ring| ring.take_entries(out))
     }
 }
 
