@@ -11,6 +11,7 @@
 mod abi;
 mod boundary;
 mod cm;
+mod lock;
 mod object;
 mod unsupported;
 mod verbs;

@@ -3,8 +3,8 @@
 use super::{Cq, Qp};
 use crate::abi::{self, Opaque};
 use crate::boundary::{array, explain, explains, guard, guard_data_path};
+use crate::lock::MutexGuard;
 use crate::object::{Handle, field};
-use parking_lot::MutexGuard;
 use rdma_verbs::Status;
 use rdma_verbs::raw::{CompletionQueue, Failure};
 use std::ffi::c_int;

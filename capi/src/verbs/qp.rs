@@ -4,8 +4,8 @@ use super::builder::{self, Batch};
 use super::{ContextHandle, attributes};
 use crate::abi::{self, *};
 use crate::boundary::{guard, invalid, only_bits, unsupported, zero_or_errno};
+use crate::lock::Mutex;
 use crate::object::{Claim, Handle, Object, field};
-use parking_lot::Mutex;
 use rdma_verbs::raw::{self, QpOptions, RecvQueue, SendFlags, SendOperation, SendQueue};
 use rdma_verbs::{
     Access, Features, Opcode, QpAttributes, QpState, QpType, QueueLimits, QueuePairHandle, Result,

@@ -3,8 +3,8 @@
 use super::{ContextHandle, Pd};
 use crate::abi::{self, Opaque};
 use crate::boundary::{guard, invalid, only_bits, unsupported, zero_or_errno};
+use crate::lock::Mutex;
 use crate::object::{Claim, Handle, Object};
-use parking_lot::Mutex;
 use rdma_verbs::raw::{SharedRecvQueue, SharedRecvQueueHandle};
 use rdma_verbs::{Result, Subject};
 use std::ffi::c_int;
