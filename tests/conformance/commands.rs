@@ -85,13 +85,14 @@ fn refused_ioctl_falls_back_to_write(device: &Device) -> Result<()> {
 }
 
 fn refused_netlink_falls_back_to_sysfs(device: &Device) -> Result<()> {
-    let describe = |device: &Device| format!("{device:?}");
-    let by_netlink: Vec<_> = Device::list()?.iter().map(describe).collect();
+    // sysfs does not give the kernel's index.
+    let describe =
+        |found: &Device| (found.guid(), found.transport(), found.node_type(), found.provider());
     refuse_where(libc::SYS_socket, 0, libc::AF_NETLINK as u64, libc::EAFNOSUPPORT)?;
     // The C library lists addresses by netlink, so this shows that the filter bites.
     assert!(nix::ifaddrs::getifaddrs().is_err());
 
-    assert_eq!(Device::list()?.iter().map(describe).collect::<Vec<_>>(), by_netlink);
+    assert_eq!(describe(&Device::find(device.name())?), describe(device));
     transfer_at_both_levels(&Context::open(device.name())?)?;
     refuse_ioctl(libc::EPERM)?;
     transfer_at_both_levels(&Context::open(device.name())?)
