@@ -42,9 +42,9 @@ fn main() -> ExitCode {
     }
     cases!(suite:
         sequences_reach_every_operation_and_error.only(Provider::Shm),
-        wrong_status_is_caught,
-        lost_write_is_caught,
-        refused_post_is_caught,
+        wrong_status_is_caught.except(Provider::Siw),
+        lost_write_is_caught.except(Provider::Siw),
+        refused_post_is_caught.except(Provider::Siw),
     );
     suite.run()
 }

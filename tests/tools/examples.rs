@@ -1,5 +1,6 @@
 //! The teaching programs.
 
+use rdma_verbs::Features;
 use rdma_verbs_tests::Suite;
 use rdma_verbs_tests::programs::{built, run};
 
@@ -11,11 +12,13 @@ pub fn add(suite: &mut Suite) {
         assert!(text.contains(&format!("GID {}: {}", gid.index, gid.gid)), "{text}");
         Ok(())
     });
-    suite.case("tools/examples/pingpong", |device| {
-        let mut example = built("examples/pingpong")?;
-        example.env("RDMA_VERBS_DEVICE", device.name());
-        let text = run(example)?.succeeded()?;
-        assert!(text.starts_with(&format!("1000 round trips on {}", device.name())), "{text}");
-        Ok(())
-    });
+    suite
+        .case("tools/examples/pingpong", |device| {
+            let mut example = built("examples/pingpong")?;
+            example.env("RDMA_VERBS_DEVICE", device.name());
+            let text = run(example)?.succeeded()?;
+            assert!(text.starts_with(&format!("1000 round trips on {}", device.name())), "{text}");
+            Ok(())
+        })
+        .needs(Features::ENDPOINT_CONNECT);
 }
