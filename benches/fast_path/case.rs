@@ -44,9 +44,9 @@ const CYCLE: Case = {
     Case { operations: CYCLES as u32, wanted: 2, ..case("cycle", &[Cycle], round) }
 };
 
-/// On siw our polls move all that has arrived to a second ring, and so do some of the work of later
+/// On siw and `system` our polls move all that has arrived to a second ring, and so do some of the work of later
 /// ones. Counting the last polls too, and subtracting as many, leaves each cycle exactly its share.
-const SIW_CYCLE: Case = {
+const BUFFERED_CYCLE: Case = {
     const LAST_POLLS: Case = Case {
         measured: &[Poll],
         round: &[(PostRecv, CYCLES), (PostSend, CYCLES), (Poll, CYCLES)],
@@ -65,7 +65,7 @@ const fn case(
 
 /// The cases that are run on `path`.
 pub fn cases_of(path: &Path) -> Result<impl Iterator<Item = &'static Case>> {
-    let cycle = if path.is_siw()? { &SIW_CYCLE } else { &CYCLE };
+    let cycle = if path.is_siw()? || path.is_system { &BUFFERED_CYCLE } else { &CYCLE };
     let cases = CASES.iter().filter(|case| !path.without.contains(&case.name));
     Ok(cases.map(move |case| if case.name == cycle.name { cycle } else { case }))
 }

@@ -48,8 +48,8 @@ fn contenders(folder: &Path) -> impl Iterator<Item = Result<Field>> {
         for entry in folder.join("peers").read_dir()? {
             let library = entry?.path();
             let name = library.file_stem().unwrap_or_default().to_string_lossy();
-            // rdma-core has none of the extended calls for siw.
-            if !path.is_siw()? || name == "ibv_post_send+ibv_poll_cq" {
+            // rdma-core has none of the extended calls for siw, and `system` makes none.
+            if !(path.is_siw()? || path.is_system) || name == "ibv_post_send+ibv_poll_cq" {
                 contenders.push(Contender::new(path, &name, || peer::Peer::open(&library, path))?);
             }
         }
@@ -64,8 +64,8 @@ fn contenders(folder: &Path) -> impl Iterator<Item = Result<Field>> {
 
 fn levels<const SHAPE: u8, Q: Queues + 'static>(path: &path::Path) -> Result<Vec<Contender>> {
     Ok(vec![
-        Contender::new(path, "raw", || raw::Raw::<SHAPE>::open(path.device))?,
-        Contender::new(path, "safe", || Safe::<Q, Kept>::open(path.device))?,
-        Contender::new(path, "safe_pooled", || Safe::<Q, Pooled>::open(path.device))?,
+        Contender::new(path, "raw", || raw::Raw::<SHAPE>::open(path))?,
+        Contender::new(path, "safe", || Safe::<Q, Kept>::open(path))?,
+        Contender::new(path, "safe_pooled", || Safe::<Q, Pooled>::open(path))?,
     ])
 }

@@ -9,7 +9,7 @@ use rdma_verbs::raw::{
     CompletionQueue, HEADER_LEN, QpOptions, QueuePair, SendOperation, SendRequest, Sge,
     SharedRecvQueue,
 };
-use rdma_verbs::{Buffer, ConnectOptions, Context, Destination, QpType, QueueLimits};
+use rdma_verbs::{Buffer, ConnectOptions, Destination, QpType, QueueLimits};
 use rdma_verbs_tests::connect_to_itself;
 
 use crate::path::shape;
@@ -33,8 +33,8 @@ impl<const SHAPE: u8> Raw<SHAPE> {
     /// What a receive takes before the message.
     const HEADER: usize = if SHAPE == shape::DATAGRAM { HEADER_LEN } else { 0 };
 
-    pub fn open(device: &str) -> Result<Self> {
-        let context = Context::open(device)?;
+    pub fn open(path: &crate::path::Path) -> Result<Self> {
+        let context = path.open()?;
         let pd = context.alloc_pd()?;
         let cq = CompletionQueue::create(&context, 2 * BATCH as u32)?;
         let depth = BATCH as u32;

@@ -14,9 +14,9 @@ use crate::side::BATCH;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A ring, and the entries that have been waited for.
 pub enum Watch {
-    Rxe(*mut QueueHeader),
-    /// siw's ring has no indices, so this counts the entries that have been waited for.
+    Rxe(*mut QueueHeader, usize),
     Siw(*mut Cqe, usize),
 }
 
@@ -28,7 +28,7 @@ impl Watch {
         let after = mapped_rings()?;
         let (_, address) = after.difference(&before).next().context("no ring was mapped")?;
         let ring = ptr::with_exposed_provenance_mut::<u8>(*address);
-        Ok((opened, if is_siw { Self::Siw(ring.cast(), 0) } else { Self::Rxe(ring.cast()) }))
+        Ok((opened, if is_siw { Self::Siw(ring.cast(), 0) } else { Self::Rxe(ring.cast(), 0) }))
     }
 
     /// Returns once the ring has had `entries` more than at the last wait. Those from before then
@@ -38,9 +38,8 @@ impl Watch {
     ///
     /// The ring is still mapped, and was made for `2 * BATCH` entries.
     pub unsafe fn wait_for(&mut self, entries: usize) -> Result<()> {
-        if let Self::Siw(_, total) = self {
-            *total += entries;
-        }
+        let (Self::Rxe(_, total) | Self::Siw(_, total)) = self;
+        *total += entries;
         let start = Instant::now();
         // SAFETY: the caller's contract is passed on.
         while !unsafe { self.has_had(entries) } {
@@ -53,11 +52,9 @@ impl Watch {
     unsafe fn has_had(&self, entries: usize) -> bool {
         match *self {
             // SAFETY: the header is mapped, its mask never changes, and its indices are atomic.
-            Self::Rxe(header) => unsafe {
-                let [produced, consumed] =
-                    [&raw mut (*header).producer_index, &raw mut (*header).consumer_index]
-                        .map(|index| AtomicU32::from_ptr(index).load(Ordering::Acquire));
-                (produced.wrapping_sub(consumed) & (*header).index_mask) as usize == entries
+            Self::Rxe(header, total) => unsafe {
+                let produced = AtomicU32::from_ptr(&raw mut (*header).producer_index);
+                produced.load(Ordering::Acquire) == total as u32 & (*header).index_mask
             },
             Self::Siw(..) if entries == 0 => true,
             // SAFETY: the entry lies in the ring, and its flags are atomic.

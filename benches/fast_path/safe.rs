@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::{array, ptr};
 
 use anyhow::Result;
-use rdma_verbs::{Buffer, BufferPool, Completion, CompletionQueue, Context, ProtectionDomain};
+use rdma_verbs::{Buffer, BufferPool, Completion, CompletionQueue, ProtectionDomain};
 
 use crate::queues::Queues;
 use crate::side::{BATCH, MESSAGE_BYTES, Routines, Side, Steps, Tally};
@@ -103,8 +103,8 @@ pub struct Safe<Q, S> {
 }
 
 impl<Q: Queues, S: Stock> Safe<Q, S> {
-    pub fn open(device: &str) -> Result<Self> {
-        let context = Context::open(device)?;
+    pub fn open(path: &crate::path::Path) -> Result<Self> {
+        let context = path.open()?;
         let pd = context.alloc_pd()?;
         let cq = context.create_cq(2 * BATCH as u32)?;
         let queues = Q::new(&pd, &cq)?;

@@ -8,15 +8,15 @@ use crate::contract::{
     Error, ErrorKind, Opcode, Origin, RemoteKey, Result, Status, WorkCompletion,
 };
 use crate::ring::Ring;
-use crate::{roce, shm, siw};
+use crate::{roce, shm, siw, system};
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{io, iter};
+use std::{hint, io, iter};
 
 /// The kernel's own `IB_WC_WITH_INVALIDATE`, which rxe passes on. `IBV_WC_WITH_INV` is another bit.
-const WITH_INVALIDATE: u32 = 1 << 2;
+pub(crate) const WITH_INVALIDATE: u32 = 1 << 2;
 
 /// The polling end of a completion queue.
 ///
@@ -36,6 +36,7 @@ pub(crate) enum Source {
     Siw(siw::Poller),
     Shm(shm::Poller),
     Roce(roce::Poller),
+    System(system::Poller),
 }
 
 impl CompletionRing {
@@ -55,17 +56,27 @@ impl CompletionRing {
         })
     }
 
-    /// Moves the completions of a ring that has a source to one of another capacity.
-    pub(crate) fn resize_private(&mut self, capacity: u32) -> Result<()> {
-        const VERB: &str = "resize_cq";
+    /// The entries that a ring with a source holds.
+    pub(crate) fn private_capacity(&self) -> u32 {
+        self.ring.capacity()
+    }
+
+    /// Counts the completions of a ring that has a source, if they are no more than `capacity`.
+    pub(crate) fn check_fits(&mut self, capacity: u32) -> Result<usize> {
         self.refresh();
         let queued = self.produced.wrapping_sub(self.next) & self.ring.capacity() as usize;
         if queued > capacity as usize {
             let message =
                 format_args!("capacity is {capacity}, but {queued} completions are queued");
-            return Err(Error::new(ErrorKind::InvalidArgument, VERB, message));
+            return Err(Error::new(ErrorKind::InvalidArgument, "resize_cq", message));
         }
-        let ring = Ring::private::<Wc>(capacity).map_err(|cause| Error::os(VERB, cause))?;
+        Ok(queued)
+    }
+
+    /// Moves the completions of a ring that has a source to one of another capacity.
+    pub(crate) fn resize_private(&mut self, capacity: u32) -> Result<()> {
+        let queued = self.check_fits(capacity)?;
+        let ring = Ring::private::<Wc>(capacity).map_err(|cause| Error::os("resize_cq", cause))?;
         for index in 0..queued {
             // SAFETY: both slots lie in their rings, which only this process uses.
             unsafe { ring.slot::<Wc>(index).write(self.ring.slot::<Wc>(self.next).read()) };
@@ -117,6 +128,60 @@ impl CompletionRing {
         self.produced = self.ring.producer().load(Ordering::Acquire) as usize;
     }
 
+    /// Whether libibverbs fills it.
+    pub fn is_systems(&self) -> bool {
+        matches!(self.source, Some(Source::System(_)))
+    }
+
+    /// Like [`refresh_kernels`](Self::refresh_kernels), for libibverbs. Its one call needs entries in a
+    /// row, so this ring does not wrap.
+    ///
+    /// # Safety
+    ///
+    /// The ring [is libibverbs'](Self::is_systems).
+    #[inline(always)]
+    pub unsafe fn refresh_systems(&mut self) {
+        if self.next == self.produced {
+            (self.next, self.produced) = (0, 0);
+        }
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            let count = self.poll_system();
+            // A failure is negative, and so lands beyond the end too.
+            let end = self.produced + count.cast_unsigned() as usize;
+            if end < self.ring.last() { self.produced = end } else { self.move_down(count) }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`refresh_systems`](Self::refresh_systems).
+    #[inline(always)]
+    unsafe fn poll_system(&mut self) -> i32 {
+        // SAFETY: the caller vouches for the source, whose queue outlives the ring. The rest is free.
+        unsafe {
+            let Some(Source::System(poller)) = &self.source else { hint::unreachable_unchecked() };
+            poller.poll(self.ring.slot(self.produced), self.ring.last() - self.produced)
+        }
+    }
+
+    /// Makes room after a poll that gave `count`, and polls again.
+    ///
+    /// # Safety
+    ///
+    /// As for [`refresh_systems`](Self::refresh_systems).
+    #[cold]
+    #[inline(never)]
+    unsafe fn move_down(&mut self, count: i32) {
+        let queued = self.produced + count.max(0) as usize - self.next;
+        // SAFETY: both ranges lie in the ring, and the caller vouches for the source.
+        unsafe {
+            self.ring.slot::<Wc>(self.next).copy_to(self.ring.slot(0), queued);
+            (self.next, self.produced) = (0, queued);
+            self.produced += self.poll_system().max(0) as usize;
+        }
+    }
+
     /// Makes every completion that the device has queued so far visible to `oldest`.
     #[inline(always)]
     pub fn refresh(&mut self) {
@@ -155,6 +220,8 @@ impl CompletionRing {
                 || poller.take(),
             ),
             Source::Shm(poller) => poller.gather(&mut tail),
+            // SAFETY: that is its source.
+            Source::System(_) => return unsafe { self.refresh_systems() },
             Source::Roce(poller) => {
                 // A copy, so that the other arms keep the original in registers.
                 let mut own = Tail { ..tail };

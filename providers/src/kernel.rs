@@ -3,9 +3,15 @@
 use crate::contract::{
     Context, Device, DeviceInfo, Error, ErrorKind, OpenOptions, PciLocation, Provider, Result,
 };
-use crate::{rxe, siw, uverbs};
+use crate::{rxe, siw, system, uverbs};
 use rdma_verbs_sys as sys;
+use std::env;
 use std::sync::Arc;
+
+const VERB: &str = "open_device";
+
+/// Set to `system`, it has libibverbs drive every kernel device.
+const PROVIDER_VARIABLE: &str = "RDMA_VERBS_PROVIDER";
 
 /// Every kernel device, sorted by name. A machine with no RDMA stack has none.
 pub(crate) fn devices() -> Result<Vec<Arc<dyn Device>>> {
@@ -29,11 +35,37 @@ impl KernelDevice {
             provider: match device.driver_id {
                 sys::rxe::DRIVER_ID => Some(Provider::Rxe),
                 sys::siw::DRIVER_ID => Some(Provider::Siw),
-                _ => None,
+                _ => cfg!(feature = "system").then_some(Provider::System),
             },
         };
         Self { info, device }
     }
+
+    fn open_system(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
+        if options.command_path.is_some() {
+            let message = "command_path is set, but libibverbs chooses its own";
+            return Err(Error::new(ErrorKind::Unsupported, VERB, message));
+        }
+        // libibverbs would only leave the device out of its list.
+        self.device.check_node()?;
+        let library = system::Library::load().map_err(|error| {
+            let (name, driver) = (&self.info.name, self.device.driver_name());
+            error.context(format_args!("cannot drive {name:?}, whose kernel driver is {driver}"))
+        })?;
+        let driver = system::Driver::with_id(self.device.driver_id);
+        system::open(library, &self.info, driver, self.device.board_id())
+    }
+}
+
+fn is_system_forced() -> Result<bool> {
+    let value = env::var_os(PROVIDER_VARIABLE).unwrap_or_default();
+    if value.is_empty() || value.eq_ignore_ascii_case("system") {
+        return Ok(!value.is_empty());
+    }
+    let message = format_args!(
+        "{PROVIDER_VARIABLE} is set to {value:?}, but takes only `system`; RDMA_VERBS_DEVICE chooses a device"
+    );
+    Err(Error::new(ErrorKind::InvalidArgument, VERB, message))
 }
 
 impl Device for KernelDevice {
@@ -55,17 +87,10 @@ impl Device for KernelDevice {
 
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
         match self.info.provider {
+            _ if options.force_system || is_system_forced()? => self.open_system(options),
             Some(Provider::Rxe) => uverbs::open::<rxe::Rxe>(&self.device, options),
             Some(Provider::Siw) => uverbs::open::<siw::Siw>(&self.device, options),
-            _ => Err(Error::new(
-                ErrorKind::Unsupported,
-                "open_device",
-                format_args!(
-                    "no provider drives {:?}, whose kernel driver is {}",
-                    self.info.name,
-                    self.device.driver_name()
-                ),
-            )),
+            _ => self.open_system(options),
         }
     }
 }
@@ -76,16 +101,20 @@ mod tests {
     use crate::uverbs::fake::Machine;
 
     #[test]
-    fn an_unknown_driver_is_listed_beside_rxe_and_refuses_by_name() {
+    fn an_unknown_driver_is_listed_beside_rxe_and_left_to_libibverbs() {
         let machine = Machine::with_rxe();
-        machine.add_device("mlx5_0", "uverbs1");
-        machine.link("sys/class/infiniband/mlx5_0/device/driver", "../drivers/mlx5_core");
+        machine.add_device("mlx9_0", "uverbs1");
+        machine.link("sys/class/infiniband/mlx9_0/device/driver", "../drivers/mlx5_core");
 
         let devices: Vec<_> = machine.devices().into_iter().map(KernelDevice::new).collect();
         let providers: Vec<_> = devices.iter().map(|device| device.info.provider).collect();
-        assert_eq!(providers, [None, Some(Provider::Rxe)]);
+        assert_eq!(
+            providers,
+            [cfg!(feature = "system").then_some(Provider::System), Some(Provider::Rxe)]
+        );
         let error = devices[0].open(&OpenOptions::default()).err().unwrap();
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert!(error.to_string().contains("mlx5_core"), "{error}");
+        // No libibverbs has this device, whether or not one loads.
+        let message = error.to_string();
+        assert!(message.contains("libibverbs"), "{message}");
     }
 }

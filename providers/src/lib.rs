@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: name `rdma-verbs` instead.
 
+pub mod c_attributes;
 pub mod cm;
 pub mod completions;
 pub mod contract;
@@ -16,6 +17,7 @@ pub mod rxe;
 pub mod shm;
 pub mod siw;
 pub mod soft;
+pub mod system;
 pub mod uverbs;
 
 use std::sync::Arc;

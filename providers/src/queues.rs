@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::contract::{RecvRing, SendHeader, SendRing, Sge};
-use crate::{rxe, shm, siw};
+use crate::{rxe, shm, siw, system};
 use std::ptr;
 
 /// Runs `$body` on whichever provider's ring an enum of this module holds.
@@ -23,6 +23,7 @@ macro_rules! with_ring {
                 match other {
                     $any::Siw($ring) => $body,
                     $any::Shm($ring) => $body,
+                    $any::System($ring) => $body,
                     $any::Boxed($ring) => $body,
                     $any::Rxe(_) => unreachable!(),
                 }
@@ -40,6 +41,8 @@ pub enum AnySendRing {
     Siw(siw::SendQueue),
     /// Shared memory.
     Shm(shm::SendQueue),
+    /// libibverbs.
+    System(system::SendQueue),
     /// A queue that is not worth its code in every caller.
     Boxed(Box<dyn DynSendRing>),
 }
@@ -53,6 +56,8 @@ pub enum AnyRecvRing {
     Siw(siw::RecvQueue),
     /// Shared memory.
     Shm(shm::RecvQueue),
+    /// libibverbs.
+    System(system::RecvQueue),
     /// A queue that is not worth its code in every caller.
     Boxed(Box<dyn DynRecvRing>),
 }

@@ -61,6 +61,12 @@ impl Ring {
         self.mask as u32
     }
 
+    /// The highest index.
+    #[inline(always)]
+    pub(crate) fn last(&self) -> usize {
+        self.mask
+    }
+
     /// The bytes of a slot that follow a head of type `Head`.
     pub(crate) fn room_after<Head>(&self) -> u32 {
         u32::try_from(self.slot_size.saturating_sub(size_of::<Head>())).unwrap_or(u32::MAX)

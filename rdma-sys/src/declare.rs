@@ -36,8 +36,44 @@ pub const IN_KERNEL_HEADERS: &[&[Declaration]] = &[
 /// What they define from Linux 6.2 on.
 pub const SINCE_LINUX_6_2: &[&[Declaration]] = &[crate::uverbs::placement::DECLARED];
 
-/// Values that cross the ABI, yet are public only in `infiniband/verbs.h`.
-pub const IN_VERBS_HEADER: &[&[Declaration]] = &[crate::uverbs::values::DECLARED];
+/// What is public only in `infiniband/verbs.h`.
+pub const IN_VERBS_HEADER: &[&[Declaration]] = &[
+    crate::libibverbs::device::DECLARED,
+    crate::libibverbs::queues::DECLARED,
+    crate::libibverbs::work::DECLARED,
+    crate::uverbs::values::DECLARED,
+];
+
+/// The size of the field that `_reach` leads to.
+pub const fn size_of_field<S, F>(_reach: fn(&S) -> &F) -> usize {
+    size_of::<F>()
+}
+
+/// C that compiles only if the headers agree with `declared`.
+pub fn checks(declared: &[&[Declaration]]) -> String {
+    let conditions = declared.iter().copied().flatten().flat_map(conditions);
+    conditions.map(|condition| format!("_Static_assert({condition}, {condition:?});\n")).collect()
+}
+
+fn conditions(declaration: &Declaration) -> Vec<String> {
+    match declaration {
+        Declaration::Constants { prefix, values } => {
+            values.iter().map(|(name, value)| format!("{prefix}{name} == {value}ull")).collect()
+        }
+        Declaration::Layout { c_type, size, fields } => {
+            let mut conditions = vec![format!("sizeof({c_type}) == {size}")];
+            for field in *fields {
+                let name = field.name.trim_start_matches("r#");
+                conditions.push(format!("offsetof({c_type}, {name}) == {}", field.offset));
+                // Newer kernels carve fields out of reserved space.
+                if name != "reserved" {
+                    conditions.push(format!("sizeof((({c_type} *)0)->{name}) == {}", field.size));
+                }
+            }
+            conditions
+        }
+    }
+}
 
 /// Declares a module's share of the ABI, and records it in that module's `DECLARED`. A record
 /// that is in no list above does not compile.

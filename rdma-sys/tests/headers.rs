@@ -1,12 +1,11 @@
 //! Checks every size, offset and constant of the crate against the system's C headers.
 
-use std::fmt::Write;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use rdma_verbs_sys::declare::{Declaration, IN_KERNEL_HEADERS, IN_VERBS_HEADER, SINCE_LINUX_6_2};
+use rdma_verbs_sys::declare::{IN_KERNEL_HEADERS, IN_VERBS_HEADER, SINCE_LINUX_6_2, checks};
 
 const KERNEL_HEADERS: &[&str] = &[
     "linux/netlink.h",
@@ -61,35 +60,6 @@ fn against(name: &str, headers: &[&str], package: &str, checks: &str) -> Trial {
     }
     source += checks;
     Trial::test(name, move || compile(&source)).with_ignored_flag(skip)
-}
-
-/// C that compiles only if the headers agree with `declared`.
-fn checks(declared: &[&[Declaration]]) -> String {
-    let mut source = String::new();
-    for condition in declared.iter().copied().flatten().flat_map(conditions) {
-        writeln!(source, "_Static_assert({condition}, \"{condition}\");").unwrap();
-    }
-    source
-}
-
-fn conditions(declaration: &Declaration) -> Vec<String> {
-    match declaration {
-        Declaration::Constants { prefix, values } => {
-            values.iter().map(|(name, value)| format!("{prefix}{name} == {value}ull")).collect()
-        }
-        Declaration::Layout { c_type, size, fields } => {
-            let mut conditions = vec![format!("sizeof({c_type}) == {size}")];
-            for field in *fields {
-                let name = field.name.trim_start_matches("r#");
-                conditions.push(format!("offsetof({c_type}, {name}) == {}", field.offset));
-                // Newer kernels carve fields out of reserved space.
-                if name != "reserved" {
-                    conditions.push(format!("sizeof((({c_type} *)0)->{name}) == {}", field.size));
-                }
-            }
-            conditions
-        }
-    }
 }
 
 fn compile(source: &str) -> Result<(), Failed> {

@@ -8,14 +8,14 @@ use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompConditio
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
-        forced_ioctl_never_falls_back.except(Provider::Shm),
-        forced_write_makes_no_ioctl.only(Provider::Rxe),
-        both_ways_give_the_same_answers.except(Provider::Shm),
-        refused_ioctl_falls_back_to_write.except(Provider::Shm),
-        refused_netlink_falls_back_to_sysfs.only(Provider::Rxe),
+        forced_ioctl_never_falls_back.except(Provider::Shm).own_commands(),
+        forced_write_makes_no_ioctl.only(Provider::Rxe).own_commands(),
+        both_ways_give_the_same_answers.except(Provider::Shm).own_commands(),
+        refused_ioctl_falls_back_to_write.except(Provider::Shm).own_commands(),
+        refused_netlink_falls_back_to_sysfs.only(Provider::Rxe).own_commands(),
         failed_doorbell_flushes_its_request.except(Provider::Shm),
-        ioctl_survives_a_change_of_user.only(Provider::Rxe).in_guest(),
-        write_explains_a_change_of_user.only(Provider::Rxe).in_guest(),
+        ioctl_survives_a_change_of_user.only(Provider::Rxe).in_guest().own_commands(),
+        write_explains_a_change_of_user.only(Provider::Rxe).in_guest().own_commands(),
     );
 }
 

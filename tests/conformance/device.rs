@@ -146,10 +146,12 @@ fn agrees_with_sysfs(device: &Device) -> Result<()> {
 /// Cases are skipped where a feature is missing, so a feature must not go missing unnoticed.
 fn has_every_feature(device: &Device) -> Result<()> {
     let context = device.open()?;
+    assert_eq!(context.native_handle().is_some(), goes_through_system(device));
     if device.provider() == Some(Provider::Siw) {
         let all = Features::SHARED_RECV_QUEUES
             | Features::SEND_WITH_INVALIDATE
-            | Features::ERROR_IS_FINAL;
+            | Features::ERROR_IS_FINAL
+            | Features::PRIVATE_READ_SINKS;
         assert_eq!((context.capabilities().features, device.transport()), (all, Transport::IWARP));
         assert_eq!(context.query_port(1)?.link_layer, LinkLayer::ETHERNET);
         return Ok(());

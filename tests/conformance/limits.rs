@@ -120,7 +120,7 @@ fn memory_sizes(device: &Device) -> Result<()> {
     assert_over(pd.buffer((1 << 31) + 1), "capacity", 1u32 << 31);
     assert_error(pd.buffer_pool(usize::MAX, 2), ErrorKind::LimitExceeded, &["count is"]);
     assert_error(pd.alloc_memory(1 << 62), ErrorKind::Exhausted, &[&(1u64 << 62).to_string()]);
-    assert_error(pd.region(8, Access::from_bits_retain(1 << 20)), invalid, &["unknown bits"]);
+    assert_error(pd.region(8, Access::from_bits_retain(1 << 19)), invalid, &["unknown bits"]);
     Ok(())
 }
 

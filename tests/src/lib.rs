@@ -37,4 +37,7 @@ pub use process::{
     Baseline, Resources, await_while, drop_privileges, filter, for_a_child, in_forked_child,
 };
 pub use stream::mirror;
-pub use suite::{Case, Suite, ask_for_roce, case_name, is_guest, own_loopback, second_loopback};
+pub use suite::{
+    Case, Suite, ask_for_roce, case_name, goes_through_system, is_guest, own_loopback,
+    second_loopback,
+};

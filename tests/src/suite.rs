@@ -49,6 +49,7 @@ pub struct Case {
     in_guest: bool,
     as_root: bool,
     alone: bool,
+    own_commands: bool,
     is_ignored: bool,
 }
 
@@ -83,6 +84,12 @@ impl Case {
         self
     }
 
+    /// Reports it as ignored where libibverbs sends the commands, because it is about how we do.
+    pub fn own_commands(&mut self) -> &mut Self {
+        self.own_commands = true;
+        self
+    }
+
     /// Runs nothing beside it, because it changes or measures the whole machine.
     pub fn alone(&mut self) -> &mut Self {
         self.alone = true;
@@ -107,6 +114,7 @@ impl Suite {
             in_guest: false,
             as_root: false,
             alone: false,
+            own_commands: false,
             is_ignored: false,
         })
     }
@@ -178,6 +186,7 @@ impl Suite {
                 let unfit = !features.contains(case.needs)
                     || case.is_ignored
                     || (case.in_guest && !in_guest)
+                    || (case.own_commands && device.as_ref().is_some_and(goes_through_system))
                     || (case.as_root && !is_root);
                 trials.push(trial.with_ignored_flag(absent || unfit));
             }
@@ -210,6 +219,12 @@ fn device_of(provider: Provider) -> Result<Option<Device>> {
         }
         listed => Ok(listed),
     }
+}
+
+/// Whether the environment has libibverbs drive this device.
+pub fn goes_through_system(device: &Device) -> bool {
+    matches!(device.provider(), Some(Provider::Rxe | Provider::Siw))
+        && env::var_os("RDMA_VERBS_PROVIDER").is_some_and(|value| value == "system")
 }
 
 /// Whether this runs in the guest, where emulation may make everything slow.

@@ -120,6 +120,12 @@ impl Context {
         CompletionQueue::new(self, capacity, 0)
     }
 
+    /// Its `ibv_context`, for a vendor's own calls, if libibverbs drives the device. It stays this
+    /// library's to change and to destroy.
+    pub fn native_handle(&self) -> crate::NativeHandle {
+        self.provider().native()
+    }
+
     pub(crate) fn downgrade(&self) -> WeakContext {
         WeakContext(Arc::downgrade(&self.0))
     }

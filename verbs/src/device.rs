@@ -45,8 +45,8 @@ impl Device {
     /// The device that `RDMA_VERBS_DEVICE` names, or else the first kernel device, or else the first
     /// that `RDMA_VERBS_ROCE` asks for, or else `shm0`.
     ///
-    /// Of the kernel devices, those that a provider drives come first, and then the active ones. One
-    /// that cannot be opened is still chosen, so that a program never ends up on `shm0` unnoticed.
+    /// Of the kernel devices, those that a provider drives come first, then the active ones, and then
+    /// adapters. One that cannot be opened is still chosen, so that a program never ends up on `shm0` unnoticed.
     pub fn find_default() -> Result<Self> {
         if let Some(name) = env::var_os(DEVICE_VARIABLE).filter(|name| !name.is_empty()) {
             return Self::find(&name.to_string_lossy()).map_err(|error| {
@@ -58,6 +58,7 @@ impl Device {
                 device.provider() == Some(Provider::Shm),
                 device.provider().is_none(),
                 !device.0.is_active(),
+                device.provider() != Some(Provider::System),
             )
         };
         Ok(Self::list()?.into_iter().min_by_key(rank).expect("shm0 is always listed"))
@@ -107,7 +108,8 @@ impl Device {
         self.0.pci()?.numa_node
     }
 
-    /// What drives it. Without a provider it cannot be opened.
+    /// What drives it, unless [`OpenOptions::force_system`] or `RDMA_VERBS_PROVIDER` says otherwise.
+    /// Without a provider it cannot be opened.
     pub fn provider(&self) -> Option<Provider> {
         self.0.info().provider
     }

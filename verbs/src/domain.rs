@@ -121,6 +121,12 @@ impl ProtectionDomain {
         Memory::zeroed(self, length)
     }
 
+    /// Its `ibv_pd`, for a vendor's own calls, if libibverbs drives the device. It stays this
+    /// library's to change and to destroy.
+    pub fn native_handle(&self) -> crate::NativeHandle {
+        self.provider().native()
+    }
+
     pub(crate) fn open_queue_pairs(&self) -> &OpenQueuePairs {
         &self.0.open_queue_pairs
     }

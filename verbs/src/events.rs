@@ -51,14 +51,7 @@ impl Subject {
             K::SRQ_ERR | K::SRQ_LIMIT_REACHED => {
                 Subject::SharedRecvQueue(SharedRecvQueueId(element))
             }
-            K::QP_FATAL
-            | K::QP_REQ_ERR
-            | K::QP_ACCESS_ERR
-            | K::COMM_EST
-            | K::SQ_DRAINED
-            | K::PATH_MIG
-            | K::PATH_MIG_ERR
-            | K::QP_LAST_WQE_REACHED => Subject::QueuePair(QueuePairId(element)),
+            _ if kind.is_about_queue_pair() => Subject::QueuePair(QueuePairId(element)),
             K::PORT_ACTIVE
             | K::PORT_ERR
             | K::LID_CHANGE

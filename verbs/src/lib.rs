@@ -42,6 +42,7 @@
 //! | [`Frozen`] | `&[u8]` | source, any range, many at once | read, if granted |
 //! | [`Region`] | copies and atomic words | source or sink, any range, many at once | as granted |
 //! | [`MappedFile`] | copies | source, any range, many at once | read, if granted |
+//! | [`DmaBuf`] | nothing | source or sink, any range, many at once | as granted |
 //!
 //! # Two levels
 //!
@@ -80,14 +81,15 @@ pub use domain::ProtectionDomain;
 pub use events::{Event, Subject};
 pub use memmap2;
 pub use memory::{
-    Buffer, BufferFull, BufferPool, Frozen, Inline, MappedFile, Memory, OutOfRange, Payload, Piece,
-    PoolEmpty, Postable, Region, RemoteRegion, Shared, Sink, Source,
+    Buffer, BufferFull, BufferPool, DmaBuf, Frozen, Inline, MappedFile, Memory, OutOfRange,
+    Payload, Piece, PoolEmpty, Postable, Region, RemoteRegion, Shared, Sink, Source,
 };
 pub use queues::{
     Completion, CompletionError, CompletionQueue, CompletionQueueHandle, Completions, QueuePair,
     QueuePairBuilder, RecvQueue, Request, Segment, SendBatch, SendQueue, SharedRecvQueue,
     SharedRecvQueueHandle, kind, service,
 };
+pub use rdma_verbs_providers::contract::Native as NativeHandle;
 pub use rdma_verbs_providers::contract::{
     Access, AckTimeout, AddressVector, AtomicSupport, Capabilities, CommandPath, DeviceAttributes,
     Error, ErrorKind, EventKind, Features, Gid, GidEntry, GidType, GlobalRoute, LinkLayer, Mtu,

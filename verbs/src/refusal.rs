@@ -113,6 +113,17 @@ pub enum PostError {
     /// The queue was inherited through `fork`.
     #[error("the queue belongs to the parent process; open the device again after fork")]
     Forked,
+    /// The device's reads need a sink that peers may write.
+    #[error(
+        "this device reads only into memory that peers may write; use a region with REMOTE_WRITE"
+    )]
+    PrivateReadSink,
+    /// Raw level only: libibverbs did not take the request. The queue pair goes on.
+    #[error("libibverbs refused the request: {}", io::Error::from_raw_os_error(*.errno))]
+    Library {
+        /// Its reason.
+        errno: i32,
+    },
     /// Raw level only: the requests were queued, but the device could not be told. The queue pair is
     /// now in the error state.
     #[error("the doorbell failed, and with it the queue pair: {}", io::Error::from_raw_os_error(*.errno))]
@@ -159,7 +170,11 @@ impl From<PostError> for Error {
             | SharedReceives
             | TakesNoMemory
             | ForeignDestination => ErrorKind::InvalidArgument,
-            Unsupported { .. } => ErrorKind::Unsupported,
+            Unsupported { .. } | PrivateReadSink => ErrorKind::Unsupported,
+            Library { errno } => {
+                return Self::os("post", io::Error::from_raw_os_error(errno))
+                    .context("libibverbs refused the request");
+            }
             Forked => ErrorKind::Forked,
             Doorbell { errno } => {
                 return Self::os("post", io::Error::from_raw_os_error(errno))

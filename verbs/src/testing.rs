@@ -23,10 +23,12 @@
 //! # Ok::<(), rdma_verbs::Error>(())
 //! ```
 
-use crate::{Device, Result};
+use crate::contract::DeviceInfo;
+use crate::{Device, NodeType, Provider, Result, Transport};
 use rdma_verbs_providers::shm::TestNetwork;
 pub use rdma_verbs_providers::soft::{Faults, Limits};
 use std::ops::Deref;
+use std::path::Path;
 
 /// Devices that reach each other and nothing else: not `shm0`, and no other network.
 #[derive(Clone, Debug, Default)]
@@ -65,4 +67,20 @@ impl Deref for TestDevice {
     fn deref(&self) -> &Device {
         &self.device
     }
+}
+
+/// An adapter that only the libibverbs in `library` knows, so that a test can stand in for both.
+///
+/// # Safety
+///
+/// The library keeps libibverbs' ABI and promises.
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub unsafe fn adapter(library: &Path, name: &str, guid: u64, transport: Transport) -> Device {
+    let node_type =
+        if transport == Transport::IWARP { NodeType::RNIC } else { NodeType::CHANNEL_ADAPTER };
+    let (name, provider) = (name.into(), Some(Provider::System));
+    let info = DeviceInfo { name, guid, transport, node_type, kernel_index: None, provider };
+    // SAFETY: the caller's contract is passed on unchanged.
+    Device(unsafe { rdma_verbs_providers::system::unlisted_adapter(info, library.into()) })
 }

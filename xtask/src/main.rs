@@ -4,6 +4,7 @@ mod apt;
 mod bench;
 mod capi;
 mod cargo;
+mod conda;
 mod guest;
 mod process;
 mod test;

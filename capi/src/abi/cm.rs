@@ -6,9 +6,7 @@ use crate::object::Handle;
 use crate::verbs::{self, ContextHandle};
 use libc::{sockaddr, sockaddr_storage};
 
-super::declare! {
-    cm_conditions;
-
+rdma_verbs_sys::c_declarations! {
     constants {
         RDMA_PS_TCP = 0x106, RDMA_PS_UDP = 0x111, RDMA_MAX_RESP_RES = 0xff,
         RAI_PASSIVE = 1, RAI_NUMERICHOST = 2,

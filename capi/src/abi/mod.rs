@@ -1,83 +1,52 @@
-//! The layouts and values of rdma-core's public headers. A test checks each against the system's.
+//! The layouts and values of rdma-core's public headers, with pointers that lead to our objects.
 
 mod cm;
-mod device;
-mod queues;
-mod work;
 
-pub use {cm::*, device::*, queues::*, work::*};
+pub use cm::*;
+pub(crate) use rdma_verbs_sys::copy_fields;
+pub use rdma_verbs_sys::libibverbs::*;
 
-/// A pointer to a function of ours, or to something that only C looks at.
-pub type Opaque = *const std::ffi::c_void;
+use crate::object::Handle;
+use crate::verbs;
+use rdma_verbs_sys::libibverbs as shared;
 
-/// Declares a module's structs and constants, and a function that lists the C conditions which hold
-/// if they are right.
-///
-/// `field as "a.b"` names a member that C spells otherwise. All zeros is a value of every struct.
-macro_rules! declare {
-    (
-        $conditions:ident;
-        constants { $($constant:ident = $value:expr),* $(,)? }
-        $($name:ident = $c:literal { $($field:ident $(as $member:literal)?: $type:ty),* $(,)? })*
-    ) => {
-        $(pub const $constant: u32 = $value;)*
-        $(
-            #[derive(Clone, Copy)]
-            #[repr(C)]
-            pub struct $name {
-                $(pub $field: $type),*
-            }
+#[derive(Clone, Copy)]
+pub enum Handles {}
 
-            impl Default for $name {
-                fn default() -> Self {
-                    // SAFETY: its fields are integers and pointers that may be null.
-                    unsafe { std::mem::zeroed() }
-                }
-            }
-        )*
-
-        #[cfg(test)]
-        #[deny(dead_code)]
-        pub(super) fn $conditions() -> Vec<String> {
-            let mut all = vec![$(format!("{} == {}", stringify!($constant), $constant)),*];
-            $(
-                all.push(format!("sizeof({}) == {}", $c, size_of::<$name>()));
-                $(
-                    let member = [$($member,)? stringify!($field)][0];
-                    let (offset, size) = (std::mem::offset_of!($name, $field), size_of::<$type>());
-                    all.push(format!("offsetof({}, {member}) == {offset}", $c));
-                    all.push(format!("sizeof((({} *)0)->{member}) == {size}", $c));
-                )*
-            )*
-            all
-        }
-    };
+// SAFETY: a handle is a pointer that is never null.
+unsafe impl Pointers for Handles {
+    type Device = Option<verbs::DeviceHandle>;
+    type Pd = Option<Handle<verbs::Pd>>;
+    type Mr = Option<Handle<verbs::Mr>>;
+    type Mw = Option<Handle<verbs::Mw>>;
+    type Ah = Option<Handle<verbs::Ah>>;
+    type Channel = Option<Handle<verbs::Channel>>;
+    type Cq = Option<Handle<verbs::Cq>>;
+    type Srq = Option<Handle<verbs::Srq>>;
+    type Piece = rdma_verbs::raw::Sge;
 }
 
-use declare;
-
-/// Copies fields that have one name in two structs.
-macro_rules! copy_fields {
-    ($to:expr, $from:expr; $($field:ident)*) => { $($to.$field = $from.$field as _;)* };
+macro_rules! with_handles {
+    ($($name:ident)*) => { $(pub type $name = shared::$name<Handles>;)* };
 }
 
-pub(crate) use copy_fields;
+with_handles! {
+    Context ExtendedContext Mr Mw Ah Cq CqInitAttr Srq SrqInitAttrEx QpBase Qp QpInitAttr
+    QpInitAttrEx RecvWr SendWr BindInfo MwBind
+}
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use rdma_verbs_sys::declare::checks;
     use std::process::Command;
 
     const HEADERS: [&str; 3] = ["infiniband/verbs.h", "rdma/ib_user_sa.h", "rdma/rdma_cma.h"];
 
     #[test]
-    fn layouts_are_those_of_the_system_headers() {
-        let conditions =
-            [cm_conditions(), device_conditions(), queue_conditions(), work_conditions()];
-        let mut source = HEADERS.map(|header| format!("#include <{header}>\n")).concat();
-        source.extend(conditions.concat().iter().map(|c| format!("_Static_assert({c}, {c:?});\n")));
+    fn connection_layouts_are_those_of_the_system_headers() {
+        let source = HEADERS.map(|header| format!("#include <{header}>\n")).concat();
         let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
-        std::fs::write(&file, source).unwrap();
+        std::fs::write(&file, source + &checks(&[super::cm::DECLARED])).unwrap();
         let output = Command::new("cc").arg("-fsyntax-only").arg(file.path()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }

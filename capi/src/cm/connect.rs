@@ -5,9 +5,9 @@ use super::events::complete;
 use crate::abi::{self, ConnParam};
 use crate::boundary::{array, invalid, narrow, zero_or_minus_one};
 use crate::object::{Handle, field};
-use crate::verbs::attributes;
 use rdma_verbs::raw::cm::Parameters;
 use rdma_verbs::{QpAttributes, QpState, Result, Transport};
+use rdma_verbs_providers::c_attributes;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
@@ -147,7 +147,7 @@ extern "C" fn init_qp_attr(
     zero_or_minus_one(|| {
         let qp_state = attr.qp_state;
         let state = QpState(narrow("init_qp_attr", "qp_state", qp_state)?);
-        let (given, bits) = attributes::encode(&id.raw.init_qp_attr(state)?);
+        let (given, bits) = c_attributes::encode(&id.raw.init_qp_attr(state)?);
         *attr = abi::QpAttr { qp_state, ..given };
         mask.write(bits);
         Ok(())

@@ -100,7 +100,7 @@ pub(super) extern "C" fn create_qp(
     pd: Option<Handle<Pd>>,
     init: &mut QpInitAttr,
 ) -> c_int {
-    let mut extended = init.extend(pd);
+    let mut extended = qp::extend(init, pd);
     let outcome = create_qp_ex(id, &mut extended);
     let QpInitAttrEx { send_cq, recv_cq, srq, cap, .. } = extended;
     *init = QpInitAttr { send_cq, recv_cq, srq, cap, ..*init };

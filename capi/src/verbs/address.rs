@@ -5,7 +5,8 @@ use crate::abi;
 use crate::boundary::{guard, zero_or_errno, zero_or_minus_one};
 use crate::object::{Claim, Handle, Object};
 use rdma_verbs::raw::{DatagramTarget, HEADER_LEN, Origin};
-use rdma_verbs::{AddressHandle, AddressVector, Destination, Gid, GlobalRoute, Result, Sender};
+use rdma_verbs::{AddressHandle, AddressVector, Destination, Gid, Result, Sender};
+use rdma_verbs_providers::c_attributes::{decode_path, encode_path};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
@@ -15,43 +16,6 @@ impl Ah {
     #[inline(always)]
     pub fn target(&self, qp_number: u32, qkey: u32) -> DatagramTarget {
         DatagramTarget { qp_number, qkey, ..self.0.target() }
-    }
-}
-
-pub fn decode_path(attr: &abi::AhAttr) -> AddressVector {
-    let abi::GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class } = attr.grh;
-    AddressVector {
-        port: attr.port_num,
-        route: (attr.is_global != 0).then_some(GlobalRoute {
-            dest_gid: Gid(dgid.0),
-            source_gid_index: sgid_index,
-            hop_limit,
-            traffic_class,
-            flow_label,
-        }),
-        dest_lid: attr.dlid,
-        service_level: attr.sl,
-        source_path_bits: attr.src_path_bits,
-        static_rate: attr.static_rate,
-    }
-}
-
-pub fn encode_path(path: AddressVector) -> abi::AhAttr {
-    let route = |route: GlobalRoute| abi::GlobalRoute {
-        dgid: abi::Gid(route.dest_gid.0),
-        flow_label: route.flow_label,
-        sgid_index: route.source_gid_index,
-        hop_limit: route.hop_limit,
-        traffic_class: route.traffic_class,
-    };
-    abi::AhAttr {
-        grh: path.route.map(route).unwrap_or_default(),
-        dlid: path.dest_lid,
-        sl: path.service_level,
-        src_path_bits: path.source_path_bits,
-        static_rate: path.static_rate,
-        is_global: path.route.is_some().into(),
-        port_num: path.port,
     }
 }
 

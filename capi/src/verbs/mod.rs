@@ -1,7 +1,6 @@
 //! libibverbs.
 
 pub mod address;
-pub mod attributes;
 mod builder;
 pub mod channel;
 pub mod context;

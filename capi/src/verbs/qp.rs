@@ -1,7 +1,7 @@
 //! Queue pairs.
 
+use super::ContextHandle;
 use super::builder::{self, Batch};
-use super::{ContextHandle, attributes};
 use crate::abi::{self, *};
 use crate::boundary::{guard, invalid, only_bits, unsupported, zero_or_errno};
 use crate::lock::Mutex;
@@ -11,6 +11,7 @@ use rdma_verbs::{
     Access, Features, Opcode, QpAttributes, QpState, QpType, QueueLimits, QueuePairHandle, Result,
     Subject, Transport,
 };
+use rdma_verbs_providers::c_attributes;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
@@ -44,22 +45,20 @@ const OPERATIONS: [(u32, Features); 6] = [
     (IBV_QP_EX_WITH_ATOMIC_WRITE, Features::ATOMIC_WRITE),
 ];
 
-impl abi::QpInitAttr {
-    pub fn extend(&self, pd: Option<Handle<super::Pd>>) -> QpInitAttrEx {
-        let Self { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *self;
-        let (comp_mask, rest) = (IBV_QP_INIT_ATTR_PD, QpInitAttrEx::default());
-        QpInitAttrEx {
-            qp_context,
-            send_cq,
-            recv_cq,
-            srq,
-            cap,
-            qp_type,
-            sq_sig_all,
-            comp_mask,
-            pd,
-            ..rest
-        }
+pub fn extend(init: &QpInitAttr, pd: Option<Handle<super::Pd>>) -> QpInitAttrEx {
+    let QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *init;
+    let (comp_mask, rest) = (IBV_QP_INIT_ATTR_PD, QpInitAttrEx::default());
+    QpInitAttrEx {
+        qp_context,
+        send_cq,
+        recv_cq,
+        srq,
+        cap,
+        qp_type,
+        sq_sig_all,
+        comp_mask,
+        pd,
+        ..rest
     }
 }
 
@@ -191,7 +190,7 @@ impl Qp {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_qp(pd: Handle<super::Pd>, init: &mut QpInitAttr) -> Option<Handle<Qp>> {
-    let mut extended = init.extend(Some(pd));
+    let mut extended = extend(init, Some(pd));
     let qp = create_qp_ex(pd.context, &mut extended);
     init.cap = extended.cap;
     qp
@@ -211,7 +210,12 @@ extern "C" fn ibv_qp_to_qp_ex(qp: Handle<Qp>) -> Option<Handle<Qp>> {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_qp(qp: Handle<Qp>, attr: &QpAttr, mask: u32) -> c_int {
-    zero_or_errno(|| qp.modify(&attributes::decode(attr, mask)?))
+    zero_or_errno(|| {
+        // The current state is only a hint.
+        let known = c_attributes::EVERY_ATTRIBUTE | abi::IBV_QP_CUR_STATE;
+        only_bits("modify_qp", "attr_mask", mask.into(), known)?;
+        qp.modify(&c_attributes::decode("modify_qp", attr, mask)?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -222,7 +226,7 @@ extern "C" fn ibv_query_qp(
     init: &mut MaybeUninit<QpInitAttr>,
 ) -> c_int {
     zero_or_errno(|| {
-        let (found, reported) = attributes::encode(&qp.raw.query()?);
+        let (found, reported) = c_attributes::encode(&qp.raw.query()?);
         let state =
             if reported & IBV_QP_STATE != 0 { found.qp_state } else { field!(qp, qp_base.state) };
         if mask & IBV_QP_STATE != 0 {

@@ -12,7 +12,12 @@ use super::{
 use crate::completions::CompletionRing;
 use crate::queues::{AnyRecvRing, AnySendRing};
 use std::any::Any;
+use std::ffi::c_void;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+
+/// A pointer to an object of libibverbs, where the `system` provider drives the device.
+pub type Native = Option<NonNull<c_void>>;
 
 /// A device that can be opened.
 pub trait Device: Any + Send + Sync {
@@ -58,6 +63,11 @@ pub trait Context: Send + Sync {
     fn event_fd(&self) -> Result<BorrowedFd<'_>>;
     /// Takes one event without blocking. It may name an object that has been destroyed since.
     fn take_event(&self) -> Result<Option<DeviceEvent>>;
+
+    /// The object of libibverbs beneath it.
+    fn native(&self) -> Native {
+        None
+    }
 }
 
 /// A protection domain.
@@ -95,6 +105,15 @@ pub trait ProtectionDomain: Any + Send + Sync {
         Err(Error::new(ErrorKind::Unsupported, "reg_mr", message))
     }
 
+    /// Registers part of a dma-buf. The registration keeps the buffer, and needs no descriptor.
+    fn register_dma_buf(
+        &self,
+        _range: DmaBufRange<'_>,
+        _access: Access,
+    ) -> Result<Box<dyn Registration>> {
+        Err(Features::DMA_BUF.missing("reg_dmabuf_mr"))
+    }
+
     /// Makes a queue pair, in the RESET state.
     fn create_qp(&self, request: &QpRequest<'_>) -> Result<NewQueuePair>;
 
@@ -111,6 +130,11 @@ pub trait ProtectionDomain: Any + Send + Sync {
     /// Makes a memory window that is not bound.
     fn alloc_window(&self, _kind: WindowType) -> Result<Box<dyn Window>> {
         Err(Features::MEMORY_WINDOWS.missing("alloc_mw"))
+    }
+
+    /// The object of libibverbs beneath it.
+    fn native(&self) -> Native {
+        None
     }
 }
 
@@ -131,6 +155,11 @@ pub trait Registration: Send + Sync {
     /// As for [`ProtectionDomain::register`].
     unsafe fn reregister(&mut self, _pd: &dyn ProtectionDomain, _access: Access) -> Result<()> {
         Err(Features::REREGISTER.missing("rereg_mr"))
+    }
+
+    /// The object of libibverbs beneath it.
+    fn native(&self) -> Native {
+        None
     }
 }
 
@@ -160,6 +189,11 @@ pub trait SharedRecvQueue: Any + Send + Sync {
     fn resize(&self, _ring: &mut AnyRecvRing, _depth: u32) -> Result<u32> {
         Err(Features::SRQ_RESIZE.missing("modify_srq"))
     }
+
+    /// The object of libibverbs beneath it.
+    fn native(&self) -> Native {
+        None
+    }
 }
 
 /// Where armed completion queues announce work. Its descriptor is readable while an event waits.
@@ -178,6 +212,11 @@ pub trait CompletionQueue: Any + Send + Sync {
     fn resize(&self, _ring: &mut CompletionRing, _capacity: u32) -> Result<u32> {
         Err(Features::CQ_RESIZE.missing("resize_cq"))
     }
+
+    /// The object of libibverbs beneath it.
+    fn native(&self) -> Native {
+        None
+    }
 }
 
 /// The control end of a queue pair.
@@ -194,6 +233,23 @@ pub trait QueuePair: Send + Sync {
     fn set_membership(&self, _group: Gid, _lid: u16, _is_member: bool) -> Result<()> {
         Err(Features::MULTICAST.missing("attach_mcast"))
     }
+
+    /// The object of libibverbs beneath it.
+    fn native(&self) -> Native {
+        None
+    }
+}
+
+/// The memory of [`ProtectionDomain::register_dma_buf`].
+pub struct DmaBufRange<'a> {
+    /// The dma-buf.
+    pub fd: BorrowedFd<'a>,
+    /// Where the range starts in it.
+    pub offset: u64,
+    /// The number of bytes.
+    pub length: usize,
+    /// What requests address the first byte as.
+    pub address: u64,
 }
 
 /// The arguments of [`Context::create_cq`].

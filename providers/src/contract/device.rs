@@ -16,6 +16,8 @@ pub enum Provider {
     Shm,
     /// RoCEv2 on a UDP socket of this process.
     Roce,
+    /// The machine's libibverbs, loaded at run time.
+    System,
 }
 
 impl fmt::Display for Provider {
@@ -25,6 +27,7 @@ impl fmt::Display for Provider {
             Self::Siw => "siw",
             Self::Shm => "shm",
             Self::Roce => "roce",
+            Self::System => "system",
         })
     }
 }
@@ -83,6 +86,9 @@ pub struct OpenOptions {
     /// Forces one way of sending commands to the kernel. By default they go by `ioctl`, and by
     /// `write` where that is not available.
     pub command_path: Option<CommandPath>,
+    /// Drives a kernel device through the machine's libibverbs even if it has a provider of its own,
+    /// as `RDMA_VERBS_PROVIDER=system` does.
+    pub force_system: bool,
 }
 
 /// One of the kernel's two ways of taking a command.

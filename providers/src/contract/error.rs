@@ -115,6 +115,12 @@ impl Error {
         Self::new(ErrorKind::Forked, verb, message)
     }
 
+    /// The refusal to open a device whose name or node is another one's by now.
+    pub(crate) fn gone(name: &str) -> Self {
+        let message = format_args!("{name:?} has gone since it was listed; list the devices again");
+        Self::new(ErrorKind::NoDevice, "open_device", message)
+    }
+
     /// Puts an explanation before the cause, and keeps the errno.
     #[doc(hidden)]
     #[must_use]

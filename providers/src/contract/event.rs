@@ -46,6 +46,14 @@ open_enum! {
     }
 }
 
+impl EventKind {
+    /// Whether its element is a queue pair.
+    #[doc(hidden)]
+    pub fn is_about_queue_pair(self) -> bool {
+        (Self::QP_FATAL..=Self::PATH_MIG_ERR).contains(&self) || self == Self::QP_LAST_WQE_REACHED
+    }
+}
+
 impl fmt::Display for EventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match *self {

@@ -63,6 +63,15 @@ features! {
     ERROR_IS_FINAL = 20, "a final error state";
     /// A send with invalidate may be inline.
     INLINE_INVALIDATE = 21, "inline data in a send with invalidate";
+    /// A read may land in memory that peers cannot write. On iWARP adapters its sink needs
+    /// [`REMOTE_WRITE`](super::Access::REMOTE_WRITE).
+    PRIVATE_READ_SINKS = 22, "reads into memory without REMOTE_WRITE";
+    /// Registering a dma-buf, such as memory of a GPU.
+    DMA_BUF = 23, "dma-buf registration";
+    /// Registrations with [`ON_DEMAND`](super::Access::ON_DEMAND).
+    ON_DEMAND_PAGING = 24, "on-demand paging";
+    /// The device is told of [`RELAXED_ORDERING`](super::Access::RELAXED_ORDERING). Any other ignores it.
+    RELAXED_ORDERING = 25, "relaxed ordering";
 }
 
 impl Features {

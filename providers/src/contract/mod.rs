@@ -24,9 +24,9 @@ mod work;
 pub use address::{AddressVector, Gid, GidEntry, GidType, GlobalRoute};
 pub use completion::{Opcode, Origin, Status, WorkCompletion};
 pub use control::{
-    AddressHandle, CompletionChannel, CompletionQueue, Context, CqRequest, Device,
-    NewCompletionQueue, NewQueuePair, NewSharedRecvQueue, ProtectionDomain, QpRequest, QueuePair,
-    Registration, SharedRecvQueue, SrqRequest, Window, downcast,
+    AddressHandle, CompletionChannel, CompletionQueue, Context, CqRequest, Device, DmaBufRange,
+    Native, NewCompletionQueue, NewQueuePair, NewSharedRecvQueue, ProtectionDomain, QpRequest,
+    QueuePair, Registration, SharedRecvQueue, SrqRequest, Window, downcast,
 };
 pub use device::{
     AtomicSupport, Capabilities, CommandPath, DeviceAttributes, DeviceInfo, LinkLayer, Mtu,

@@ -1,4 +1,5 @@
-//! Posting. No method here allocates, locks or makes an indirect call on its usual path.
+//! Posting. No method here allocates, locks or makes an indirect call on its usual path, but for
+//! the call into libibverbs.
 #![allow(unsafe_code)]
 
 use super::{SendFlags, SendOperation, Sge};
@@ -41,6 +42,36 @@ pub trait SendRing {
     ///
     /// After an error, which is an errno, the requests still belong to the device.
     fn submit(&mut self) -> Result<(), i32>;
+
+    /// Stages and submits one request in a single step, if this ring has a cheaper way for that.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage`](Self::stage), but for the room, whose lack is a refusal with `ENOMEM`.
+    #[inline(always)]
+    unsafe fn post_alone(
+        &mut self,
+        _header: SendHeader,
+        _pieces: &[Sge],
+    ) -> Option<Result<(), i32>> {
+        None
+    }
+
+    /// After a failed post: forgets the requests that the device did not take after all, which are
+    /// the last ones, and counts them. Only a library beneath the ring refuses any.
+    #[inline(always)]
+    fn withdraw_refused(&mut self) -> usize {
+        0
+    }
+
+    /// After a failed submit: makes those requests complete instead. They are flushed with their queue
+    /// pair or, on a shared queue, go with the next submit.
+    ///
+    /// # Safety
+    ///
+    /// The last post was a [`submit`](Self::submit).
+    #[inline(always)]
+    unsafe fn flush_refused(&mut self) {}
 }
 
 /// The posting end of a receive queue.
@@ -63,4 +94,28 @@ pub trait RecvRing {
 
     /// Hands every staged receive to the device. Errors are as for [`SendRing::submit`].
     fn submit(&mut self) -> Result<(), i32>;
+
+    /// As [`SendRing::post_alone`].
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
+    unsafe fn post_alone(&mut self, _id: u64, _pieces: &[Sge]) -> Option<Result<(), i32>> {
+        None
+    }
+
+    /// As [`SendRing::withdraw_refused`].
+    #[inline(always)]
+    fn withdraw_refused(&mut self) -> usize {
+        0
+    }
+
+    /// As [`SendRing::flush_refused`].
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    #[inline(always)]
+    unsafe fn flush_refused(&mut self) {}
 }

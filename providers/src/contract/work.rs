@@ -18,10 +18,15 @@ bitflags::bitflags! {
         const WINDOW_BIND = 1 << 4;
         /// Of a type 2 window only: peers address it from 0.
         const ZERO_BASED = 1 << 5;
+        /// Of a registration only: pages are not pinned, but brought in as the device needs them.
+        const ON_DEMAND = 1 << 6;
         /// Peers may flush it to global visibility.
         const FLUSH_GLOBAL = 1 << 8;
         /// Peers may flush it to persistence. It must be persistent memory.
         const FLUSH_PERSISTENT = 1 << 9;
+        /// Of a registration only: the device may place bytes in any order, which is faster on some
+        /// machines. Then only a completion tells that they have all arrived, and no later word does.
+        const RELAXED_ORDERING = 1 << 20;
     }
 }
 
@@ -29,6 +34,8 @@ impl Access {
     /// Peers may read, write and run atomics.
     pub const REMOTE_ALL: Self =
         Self::REMOTE_READ.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
+    /// The flags that grant no right, but say how the device reaches a registration.
+    pub const TUNING: Self = Self::ON_DEMAND.union(Self::RELAXED_ORDERING);
     /// Both kinds of flush.
     pub const FLUSH_ALL: Self = Self::FLUSH_GLOBAL.union(Self::FLUSH_PERSISTENT);
 }

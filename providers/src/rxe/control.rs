@@ -28,7 +28,8 @@ const ALWAYS: Features = Features::IMMEDIATE_DATA
     .union(Features::RESET)
     .union(Features::FENCED_READS)
     .union(Features::RNR_RETRY)
-    .union(Features::DEREGISTER_IS_BARRIER);
+    .union(Features::DEREGISTER_IS_BARRIER)
+    .union(Features::PRIVATE_READ_SINKS);
 
 /// What it has if the device's capability flags say so.
 const FLAGGED: [(u64, Features); 5] = [
@@ -41,6 +42,12 @@ const FLAGGED: [(u64, Features); 5] = [
     (placement_cap::FLUSH_GLOBAL, Features::FLUSH),
     (placement_cap::ATOMIC_WRITE, Features::ATOMIC_WRITE),
 ];
+
+/// The features that the attributes alone tell.
+pub(crate) fn announced_features(device: &DeviceAttributes) -> Features {
+    let flagged = FLAGGED.into_iter().filter(|(flag, _)| device.device_cap_flags & flag != 0);
+    flagged.fold(ALWAYS, |features, (_, feature)| features | feature)
+}
 
 /// Maps the ring that a command on `file` has just announced.
 pub(super) fn map_ring(verb: &'static str, file: &CommandFile, place: MmapInfo) -> Result<Ring> {
@@ -60,10 +67,7 @@ impl uverbs::Driver for Rxe {
     type SharedRecvQueue = SharedRecvQueue;
 
     fn features(file: &CommandFile, device: &DeviceAttributes) -> Features {
-        let mut features = ALWAYS;
-        for (flag, feature) in FLAGGED {
-            features.set(feature, device.device_cap_flags & flag != 0);
-        }
+        let mut features = announced_features(device);
         features.set(Features::REREGISTER, MemoryRegion::can_reregister(file));
         features
     }

@@ -4,18 +4,44 @@
 //! group's packets before the driver sees them, loops none back, and tells no switch. So each
 //! attachment holds a socket that has joined the group. The socket is not bound, and gets nothing.
 
-use crate::contract::{Error, ErrorKind, Gid, Result};
-use crate::uverbs::Context;
+use crate::contract::{Error, ErrorKind, Gid, GidEntry, Result};
+use crate::soft::lock;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
+use std::sync::Mutex;
 
 const VERB: &str = "attach_mcast";
 
+/// The sockets of one queue pair's groups.
+#[derive(Default)]
+pub(crate) struct Groups(Mutex<BTreeMap<Gid, OwnedFd>>);
+
+impl Groups {
+    /// Joins or leaves along with `apply`, which tells the driver. `gids` reads the device's one port.
+    pub(crate) fn set(
+        &self,
+        group: Gid,
+        is_member: bool,
+        gids: impl FnOnce() -> Result<Vec<GidEntry>>,
+        apply: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut groups = lock(&self.0);
+        let membership = is_member.then(|| join(&gids()?, group)).transpose()?;
+        apply()?;
+        match membership {
+            Some(membership) => groups.insert(group, membership),
+            None => groups.remove(&group),
+        };
+        Ok(())
+    }
+}
+
 /// Keeps the device's interface in `group` for as long as the result is open.
-pub(super) fn join(context: &Context, group: Gid) -> Result<OwnedFd> {
-    // rxe has one port, and the first GID is that of its own interface.
-    let interface = context.query_gids(1)?.iter().find_map(|entry| entry.interface_index);
+fn join(gids: &[GidEntry], group: Gid) -> Result<OwnedFd> {
+    // The first GID is that of its own interface.
+    let interface = gids.iter().find_map(|entry| entry.interface_index);
     let interface = interface.ok_or_else(|| {
         Error::new(ErrorKind::Unreachable, VERB, "the device has no network interface here")
     })?;

@@ -1,19 +1,16 @@
 //! rxe's queue pairs, and the care that its state changes need.
 
 use super::control::map_ring;
-use super::{RecvQueue, Rxe, SendQueue, groups};
+use super::{Groups, RecvQueue, Rxe, SendQueue};
 use crate::contract::{
     self, Access, Error, Gid, NewQueuePair, QpAttributes, QpRequest, QpState, QueueLimits, Result,
 };
 use crate::queues::{AnyRecvRing, AnySendRing};
-use crate::soft::lock;
 use crate::uverbs;
 use rdma_verbs_sys::Errno;
 use rdma_verbs_sys::rxe::CreateQpResp;
-use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
 
 pub(super) fn create(
     pd: &uverbs::ProtectionDomain,
@@ -40,7 +37,7 @@ pub(super) fn create(
             qp,
             context: Arc::clone(pd.context()),
             qkey,
-            groups: Mutex::default(),
+            groups: Groups::default(),
         }),
         send: AnySendRing::Rxe(send),
         recv: recv.map(AnyRecvRing::Rxe),
@@ -52,45 +49,59 @@ struct QueuePair {
     context: Arc<uverbs::Context>,
     /// The send queue's copy.
     qkey: Arc<AtomicU32>,
-    groups: Mutex<BTreeMap<Gid, OwnedFd>>,
+    groups: Groups,
 }
 
-impl QueuePair {
-    /// The rights to set with `change`.
-    ///
-    /// The driver notes each flush in the table that it keeps for a peer's reads, and does not check
-    /// that there is one. So a queue pair that serves no reads must not grant flushes.
-    fn safe_access(&self, change: &QpAttributes) -> Result<Option<Access>> {
-        let grants_flush = change.access.is_some_and(|access| access.intersects(Access::FLUSH_ALL));
-        if !grants_flush && change.responder_depth != Some(0) {
-            return Ok(change.access);
+/// The rights to set with `change`.
+///
+/// The driver notes each flush in the table that it keeps for a peer's reads, and does not check
+/// that there is one. So a queue pair that serves no reads must not grant flushes.
+fn safe_access(
+    change: &QpAttributes,
+    query: impl FnOnce() -> Result<QpAttributes>,
+) -> Result<Option<Access>> {
+    let grants_flush = change.access.is_some_and(|access| access.intersects(Access::FLUSH_ALL));
+    if !grants_flush && change.responder_depth != Some(0) {
+        return Ok(change.access);
+    }
+    let now = query()?;
+    let serves_none = change.responder_depth.or(now.responder_depth) == Some(0);
+    // INIT takes no packets, and the depth comes with the move out of it.
+    if !serves_none || change.state.or(now.state) == Some(QpState::INIT) {
+        return Ok(change.access);
+    }
+    Ok(change.access.or(now.access).map(|access| access - Access::FLUSH_ALL))
+}
+
+/// Makes a change by way of the driver's plain verbs and its doorbell.
+pub(crate) fn modify_with_care(
+    change: &QpAttributes,
+    query: impl FnOnce() -> Result<QpAttributes>,
+    modify: impl Fn(&QpAttributes) -> Result<()>,
+    ring: impl FnOnce() -> Result<(), i32>,
+) -> Result<()> {
+    modify(&QpAttributes { access: safe_access(change, query)?, ..change.clone() })?;
+    match change.state {
+        // On Linux 6.12 a reset with sends still queued leaves the driver's cursor behind the
+        // ring's consumer, and the dropped slots go out after the next connect. A second
+        // reset, of the ring that is now empty, brings the cursor level.
+        Some(QpState::RESET) => modify(change),
+        // After a drain, the driver does not look for the requests that it held back.
+        Some(QpState::RTS) if change.send_psn.is_none() => {
+            ring().map_err(|errno| Error::os("modify_qp", Errno::from_raw_os_error(errno)))
         }
-        let now = self.qp.query()?;
-        let serves_none = change.responder_depth.or(now.responder_depth) == Some(0);
-        // INIT takes no packets, and the depth comes with the move out of it.
-        if !serves_none || change.state.or(now.state) == Some(QpState::INIT) {
-            return Ok(change.access);
-        }
-        Ok(change.access.or(now.access).map(|access| access - Access::FLUSH_ALL))
+        _ => Ok(()),
     }
 }
 
 impl contract::QueuePair for QueuePair {
     fn modify(&self, change: &QpAttributes) -> Result<()> {
-        self.qp.modify(&QpAttributes { access: self.safe_access(change)?, ..change.clone() })?;
+        let qp = &self.qp;
+        modify_with_care(change, || qp.query(), |to| qp.modify(to), || qp.doorbell().ring())?;
         if let Some(qkey) = change.qkey {
             self.qkey.store(qkey, Ordering::Relaxed);
         }
-        match change.state {
-            // On Linux 6.12 a reset with sends still queued leaves the driver's cursor behind the
-            // ring's consumer, and the dropped slots go out after the next connect. A second
-            // reset, of the ring that is now empty, brings the cursor level.
-            Some(QpState::RESET) => self.qp.modify(change),
-            // After a drain, the driver does not look for the requests that it held back.
-            Some(QpState::RTS) if change.send_psn.is_none() => (self.qp.doorbell().ring())
-                .map_err(|errno| Error::os("modify_qp", Errno::from_raw_os_error(errno))),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     fn query(&self) -> Result<QpAttributes> {
@@ -102,15 +113,8 @@ impl contract::QueuePair for QueuePair {
     }
 
     fn set_membership(&self, group: Gid, lid: u16, is_member: bool) -> Result<()> {
-        let mut groups = lock(&self.groups);
-        if is_member {
-            let membership = groups::join(&self.context, group)?;
-            self.qp.attach(group, lid)?;
-            groups.insert(group, membership);
-        } else {
-            self.qp.detach(group, lid)?;
-            groups.remove(&group);
-        }
-        Ok(())
+        let apply =
+            || if is_member { self.qp.attach(group, lid) } else { self.qp.detach(group, lid) };
+        self.groups.set(group, is_member, || self.context.query_gids(1), apply)
     }
 }

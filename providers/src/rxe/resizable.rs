@@ -34,6 +34,10 @@ fn explain(error: Error, size: u32, cause: &str) -> Error {
 
 /// The flag is set once completions go to a ring that is not mapped. They must stay unseen, as the
 /// safe level goes on to cancel their requests.
+pub(crate) fn explain_srq_resize(error: Error, depth: u32) -> Error {
+    explain(error, depth, "fewer than the receives that are posted, or below the limit")
+}
+
 pub(crate) struct CompletionQueue(uverbs::CompletionQueue, AtomicBool);
 
 impl CompletionQueue {
@@ -126,9 +130,7 @@ impl contract::SharedRecvQueue for SharedRecvQueue {
     }
 
     fn resize(&self, ring: &mut AnyRecvRing, depth: u32) -> Result<u32> {
-        let place = self.0.replace_ring(depth).map_err(|error| {
-            explain(error, depth, "fewer than the receives that are posted, or below the limit")
-        })?;
+        let place = self.0.replace_ring(depth).map_err(|error| explain_srq_resize(error, depth))?;
         let queue = RecvQueue::new(map_successor("modify_srq", self.0.file(), place)?);
         let depth = queue.depth();
         *ring = AnyRecvRing::Rxe(queue);

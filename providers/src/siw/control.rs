@@ -20,6 +20,11 @@ use rdma_verbs_sys::siw::{
 };
 use std::sync::Arc;
 
+pub(crate) const FEATURES: Features = Features::SHARED_RECV_QUEUES
+    .union(Features::SEND_WITH_INVALIDATE)
+    .union(Features::ERROR_IS_FINAL)
+    .union(Features::PRIVATE_READ_SINKS);
+
 /// The siw driver.
 pub(crate) struct Siw;
 
@@ -31,7 +36,7 @@ impl uverbs::Driver for Siw {
     type SharedRecvQueue = SharedRecvQueue;
 
     fn features(_file: &CommandFile, _device: &DeviceAttributes) -> Features {
-        Features::SHARED_RECV_QUEUES | Features::SEND_WITH_INVALIDATE | Features::ERROR_IS_FINAL
+        FEATURES
     }
 
     fn note_event(event: &DeviceEvent) {
@@ -178,7 +183,7 @@ impl contract::QueuePair for QueuePair {
 }
 
 /// The few attributes that `siw_query_qp` fills in.
-fn reported(reply: &QpAttributes) -> QpAttributes {
+pub(crate) fn reported(reply: &QpAttributes) -> QpAttributes {
     QpAttributes {
         state: match reply.state {
             Some(QpState::RTS) => Some(QpState::RTS),

@@ -22,7 +22,7 @@ pub(crate) fn without_sigpipe<T>(call: impl FnOnce() -> T) -> T {
 
 /// [`without_sigpipe`] for the data path, where [`take_over`] has run before.
 #[inline(always)]
-pub(super) fn expecting<T>(call: impl FnOnce() -> T) -> T {
+pub(crate) fn expecting<T>(call: impl FnOnce() -> T) -> T {
     // The signal is for this thread, and is handled as the call returns.
     IN_DRIVER.with(|flag| flag.store(true, Ordering::Relaxed));
     compiler_fence(Ordering::SeqCst);
@@ -33,7 +33,7 @@ pub(super) fn expecting<T>(call: impl FnOnce() -> T) -> T {
 }
 
 /// Installs the handler, unless the program ignores or handles the signal itself.
-pub(super) fn take_over() {
+pub(crate) fn take_over() {
     if action() == SIG_DFL {
         // SAFETY: the handler makes only calls that are safe in one.
         unsafe { libc::signal(SIGPIPE, handler()) };

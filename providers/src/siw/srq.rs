@@ -13,7 +13,20 @@ fn limits() -> MutexGuard<'static, BTreeMap<u64, u32>> {
     lock(&LIMITS)
 }
 
-pub(super) fn forget_limit(token: u64) {
+/// Remembers the limit that `set` gives the driver.
+pub(crate) fn track_limit(token: u64, limit: u32, set: impl FnOnce() -> Result<()>) -> Result<()> {
+    // Locked first, as the event may be taken at once.
+    let mut limits = limits();
+    set()?;
+    limits.insert(token, limit);
+    Ok(())
+}
+
+pub(crate) fn tracked_limit(token: u64) -> u32 {
+    limits().get(&token).copied().unwrap_or(0)
+}
+
+pub(crate) fn forget_limit(token: u64) {
     limits().remove(&token);
 }
 
@@ -31,16 +44,12 @@ impl AsRef<uverbs::SharedRecvQueue> for SharedRecvQueue {
 impl contract::SharedRecvQueue for SharedRecvQueue {
     fn set_limit(&self, limit: u32) -> Result<()> {
         self.queue.file().check_process("modify_srq")?;
-        // Locked first, as the event may be taken at once.
-        let mut limits = limits();
-        self.queue.set_limit(limit)?;
-        limits.insert(self.token, limit);
-        Ok(())
+        track_limit(self.token, limit, || self.queue.set_limit(limit))
     }
 
     fn limit(&self) -> Result<u32> {
         self.queue.file().check_process("query_srq")?;
-        Ok(limits().get(&self.token).copied().unwrap_or(0))
+        Ok(tracked_limit(self.token))
     }
 
     fn destroy(self: Box<Self>) -> Result<()> {

@@ -74,7 +74,11 @@ pub struct Limits {
 
 impl Limits {
     pub(crate) const HIGHEST: Self = Self {
-        features: Features::all().difference(Features::ERROR_IS_FINAL),
+        features: Features::all()
+            .difference(Features::ERROR_IS_FINAL)
+            .difference(Features::DMA_BUF)
+            .difference(Features::ON_DEMAND_PAGING)
+            .difference(Features::RELAXED_ORDERING),
         max_pd: 1 << 20,
         max_mr: keys::SLOTS as u32 - WINDOWS,
         max_mw: WINDOWS,

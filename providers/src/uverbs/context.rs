@@ -6,8 +6,8 @@ use super::events::EventFile;
 use super::file::{CommandFile, DriverReply};
 use super::sysfs::Folder;
 use crate::contract::{
-    AtomicSupport, CqModerationCaps, DeviceAttributes, Error, ErrorKind, OdpCaps, OpenOptions,
-    Result, RssCaps, TagMatchingCaps,
+    AtomicSupport, CqModerationCaps, DeviceAttributes, Error, OdpCaps, OpenOptions, Result,
+    RssCaps, TagMatchingCaps,
 };
 use rdma_verbs_sys::uverbs::ExQueryDevice;
 use std::sync::Arc;
@@ -39,9 +39,7 @@ impl Context {
         // The kernel gives a deleted device's node to the next new one.
         let attributes = context.query_device()?;
         if attributes.node_guid != device.guid {
-            let message =
-                format!("{:?} has gone since it was listed; list the devices again", device.name);
-            return Err(Error::new(ErrorKind::NoDevice, "open_device", message));
+            return Err(Error::gone(&device.name));
         }
         Ok((context, attributes))
     }
@@ -63,7 +61,7 @@ impl Context {
         let [major, minor, patch] = [32, 16, 0].map(|shift| (base.fw_ver >> shift) as u16);
         Ok(DeviceAttributes {
             fw_ver: format!("{major}.{minor}.{patch}"),
-            board_id: self.sysfs(VERB)?.text("board_id").ok(),
+            board_id: self.device.board_id(),
             node_guid: u64::from_be(base.node_guid),
             sys_image_guid: u64::from_be(base.sys_image_guid),
             device_cap_flags: reply.device_cap_flags_ex | u64::from(base.device_cap_flags),

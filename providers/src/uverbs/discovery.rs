@@ -94,9 +94,19 @@ impl Device {
         ports.list().is_ok_and(|names| names.iter().any(is_active))
     }
 
+    /// Says what would keep anyone from opening it, and how to mend that.
+    pub(crate) fn check_node(&self) -> Result<()> {
+        self.node.clone()?.check()
+    }
+
+    pub(crate) fn board_id(&self) -> Option<String> {
+        self.folder(OPEN).text("board_id").ok()
+    }
+
     /// The kernel driver, as a message would name it.
     pub(crate) fn driver_name(&self) -> String {
         match self.driver_id {
+            driver_id::RXE => "rxe".into(),
             // Its `device` link leads to the network card beneath it.
             driver_id::SIW => "siw".into(),
             id => (self.folder(OPEN).link_name("device/driver"))

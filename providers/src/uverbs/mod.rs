@@ -33,7 +33,7 @@ pub(crate) use discovery::{Device, discover};
 pub use doorbell::Doorbell;
 pub(crate) use driver::{Driver, open};
 pub(crate) use file::CommandFile;
-pub(crate) use mr::MemoryRegion;
+pub(crate) use mr::{MemoryRegion, explain as explain_registration};
 pub(crate) use mw::Window;
 pub(crate) use node::explain_cm_node;
 pub(crate) use pd::ProtectionDomain;

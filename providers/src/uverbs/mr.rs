@@ -102,7 +102,7 @@ impl Registration for MemoryRegion {
     }
 }
 
-fn explain(error: Error, driver: u32, start: u64, length: u64, access: Access) -> Error {
+pub(crate) fn explain(error: Error, driver: u32, start: u64, length: u64, access: Access) -> Error {
     match error.errno() {
         libc::ENOMEM | libc::EPERM => Budget::of_this_process(driver).explain(error, start, length),
         libc::EFAULT => {

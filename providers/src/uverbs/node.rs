@@ -41,6 +41,11 @@ impl Node {
         Ok(file.map_err(|cause| self.refused(&found, cause))?.into())
     }
 
+    /// Says what would keep anyone from opening it.
+    pub(super) fn check(&self) -> Result<()> {
+        self.open(self.abi_version).map(drop)
+    }
+
     fn find(&self) -> Result<Metadata> {
         let found = fs::metadata(&self.path).map_err(|cause| self.unreachable(cause))?;
         self.check_identity(&found).map(|()| found)

@@ -101,7 +101,7 @@ impl QueuePairHandle {
     /// Those of `wanted` that this service and this device have.
     pub(crate) fn usable_access(&self, wanted: Access) -> Access {
         let context = self.pd().context();
-        let mut usable = Access::all();
+        let mut usable = Access::all() - Access::TUNING;
         usable.set(Access::REMOTE_ATOMIC, context.has(Features::ATOMICS));
         usable.set(Access::FLUSH_ALL, context.has(Features::FLUSH));
         if self.qp_type() == QpType::UC {

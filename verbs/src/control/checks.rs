@@ -45,6 +45,10 @@ pub(super) fn check_values(
     if let Some(access) = attributes.access.filter(|access| !Access::all().contains(*access)) {
         return Err(invalid(VERB, format_args!("access has unknown bits: {access:?}")));
     }
+    if let Some(access) = attributes.access.filter(|access| access.intersects(Access::TUNING)) {
+        let tuning = access & Access::TUNING;
+        return Err(invalid(VERB, format_args!("only a registration can have {tuning:?}")));
+    }
     let port = attributes.port.unwrap_or(bound_port);
     if attributes.port.is_some() {
         context.check_port(VERB, port)?;

@@ -132,7 +132,7 @@ impl fmt::Display for Cause {
             }
             Self::Request { opcode: None, status } => write!(f, "its first failure was: {status}"),
             Self::Doorbell { errno } => {
-                write!(f, "its doorbell failed: {}", io::Error::from_raw_os_error(errno))
+                write!(f, "a post or its doorbell failed: {}", io::Error::from_raw_os_error(errno))
             }
             Self::Event(kind) => kind.fmt(f),
             Self::Aborted => f.write_str("this program aborted it"),

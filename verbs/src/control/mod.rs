@@ -144,6 +144,12 @@ impl QueuePairHandle {
         self.0.parts.srq.is_some()
     }
 
+    /// Its `ibv_qp`, for a vendor's own calls, if libibverbs drives the device. It stays this
+    /// library's to change and to destroy.
+    pub fn native_handle(&self) -> crate::NativeHandle {
+        self.provider().native()
+    }
+
     /// Asks the device for the attributes.
     ///
     /// A peer's bad request can fail a queue pair that has nothing posted, and so without any

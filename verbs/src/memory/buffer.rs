@@ -133,6 +133,7 @@ impl Buffer {
             length: length as usize,
             key: header.key,
             domain: header.domain,
+            peers_may_write: false,
         }
     }
 

@@ -32,7 +32,7 @@ impl Frozen {
     shared_methods!();
 
     pub(super) fn rights(access: Access) -> Result<Access> {
-        if Access::REMOTE_READ.contains(access) {
+        if Access::REMOTE_READ.contains(access - Access::TUNING) {
             return Ok(access);
         }
         Err(invalid(

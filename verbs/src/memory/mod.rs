@@ -1,6 +1,7 @@
 //! Memory that is safe to post: exclusive buffers, frozen bytes and shared regions.
 
 mod buffer;
+mod dma_buf;
 mod file;
 mod frozen;
 mod payload;
@@ -11,6 +12,7 @@ mod remote;
 mod unregistered;
 
 pub use buffer::{Buffer, BufferFull};
+pub use dma_buf::DmaBuf;
 pub use file::MappedFile;
 pub use frozen::Frozen;
 pub use payload::{Inline, Payload, Piece, Postable, Shared, Sink, Source};

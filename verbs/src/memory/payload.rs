@@ -1,14 +1,14 @@
 //! What a request can carry, and how it comes back.
 
 use crate::domain::DomainId;
-use crate::raw::LocalKey;
-use crate::{Buffer, Frozen, MappedFile, Opcode, Region};
+use crate::raw::{LocalKey, MemoryRegion};
+use crate::{Access, Buffer, DmaBuf, Frozen, MappedFile, Opcode, Region};
 use std::iter;
 
 /// Memory that a send or a write can take its bytes from.
 ///
-/// That is a [`Buffer`], [`Frozen`] memory, a [`Region`], a [`MappedFile`], a `Vec` of [`Piece`]s,
-/// [`Inline`] bytes, or `()` for an empty message.
+/// That is a [`Buffer`], [`Frozen`] memory, a [`Region`], a [`MappedFile`], a [`DmaBuf`], a `Vec` of
+/// [`Piece`]s, [`Inline`] bytes, or `()` for an empty message.
 #[diagnostic::on_unimplemented(
     note = "post a `Buffer`, `Frozen` or `Region` by value, a `Vec<Piece>`, or `Inline(bytes)`"
 )]
@@ -16,14 +16,15 @@ pub trait Source: Postable {}
 
 /// Memory that a receive, a read or an atomic can fill.
 ///
-/// That is a [`Buffer`], a [`Region`], a `Vec` of [`Piece`]s of those two kinds, or `()` for a
-/// receive that needs no memory.
+/// That is a [`Buffer`], a [`Region`], a [`DmaBuf`], a `Vec` of [`Piece`]s of those kinds, or `()`
+/// for a receive that needs no memory.
 #[diagnostic::on_unimplemented(
-    note = "only a `Buffer`, a `Region` or a `Vec<Piece>` of them can be filled, and it is posted by value"
+    note = "only a `Buffer`, a `Region`, a `DmaBuf` or a `Vec<Piece>` of them can be filled, and it is posted by value"
 )]
 pub trait Sink: Postable<Returned = Self> {}
 
-/// Memory that many requests can use at once: [`Frozen`] memory, a [`Region`] or a [`MappedFile`].
+/// Memory that many requests can use at once: [`Frozen`] memory, a [`Region`], a [`MappedFile`] or
+/// a [`DmaBuf`].
 pub trait Shared: Source<Returned = Self> {}
 
 /// Any [`Source`] or [`Sink`].
@@ -48,7 +49,7 @@ macro_rules! handed_back_whole {
     )*};
 }
 
-handed_back_whole!(Buffer, Frozen, Region, MappedFile, Vec<Piece>, ());
+handed_back_whole!(Buffer, Frozen, Region, MappedFile, DmaBuf, Vec<Piece>, ());
 
 // An error that borrowed the bytes could not pass through `?` into a boxed error.
 impl Postable for Inline<'_> {
@@ -78,6 +79,8 @@ pub enum Piece {
     Region(Region),
     /// A file, as a source only.
     MappedFile(MappedFile),
+    /// Memory of another device.
+    DmaBuf(DmaBuf),
 }
 
 /// The memory that a completion hands back.
@@ -98,6 +101,8 @@ pub enum Payload {
     MappedFile(MappedFile),
     /// A scatter list.
     List(Vec<Piece>),
+    /// Memory of another device.
+    DmaBuf(DmaBuf),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,6 +128,20 @@ pub struct Span {
     pub(crate) length: usize,
     pub(crate) key: LocalKey,
     pub(crate) domain: DomainId,
+    pub(crate) peers_may_write: bool,
+}
+
+impl Span {
+    /// All of a registration.
+    pub(super) fn of(region: &MemoryRegion) -> Self {
+        Self {
+            address: region.address(),
+            length: region.length(),
+            key: region.local_key(),
+            domain: region.pd().id(),
+            peers_may_write: region.access().contains(Access::REMOTE_WRITE),
+        }
+    }
 }
 
 /// Seals [`Postable`]: it cannot be named outside this crate.
@@ -184,13 +203,22 @@ single_piece! {
     Frozen: |frozen, _| frozen.0.span();
     Region: |region, _| region.0.span();
     MappedFile: |file, _| file.0.span();
+    DmaBuf: |memory, _| memory.span();
+}
+
+impl Piece {
+    pub(crate) fn has_room(&self) -> bool {
+        self.span(Role::Sink).length > 0
+    }
 }
 
 impl Sink for Buffer {}
 impl Sink for Region {}
+impl Sink for DmaBuf {}
 impl Shared for Frozen {}
 impl Shared for Region {}
 impl Shared for MappedFile {}
+impl Shared for DmaBuf {}
 
 impl Spans for Vec<Piece> {
     #[inline]
@@ -238,6 +266,7 @@ impl Spans for Inline<'_> {
             length: self.0.len(),
             key: LocalKey(0),
             domain: DomainId::default(),
+            peers_may_write: false,
         })
     }
 

@@ -145,7 +145,7 @@ impl View {
         // SAFETY: as in `register_mapping`, and no request holds it, as this is its only handle.
         unsafe { region.reregister(pd, access) }?;
         backing.note_rights(region);
-        *whole = span_of(region);
+        *whole = Span::of(region);
         Ok(())
     }
 
@@ -255,14 +255,7 @@ impl View {
     }
 
     pub(super) fn remote(&self) -> Result<RemoteRegion> {
-        if !self.region().access().intersects(Access::REMOTE_ALL) {
-            return Err(invalid(
-                "remote",
-                "the memory grants peers nothing; register it with REMOTE_READ, REMOTE_WRITE or REMOTE_ATOMIC",
-            ));
-        }
-        let offset = self.offset() as u64;
-        Ok(self.region().remote().slice(offset..offset + self.length as u64)?)
+        remote_part(self.region(), self.offset(), self.length)
     }
 
     /// Where the view starts in its mapping.
@@ -270,7 +263,7 @@ impl View {
         self.start.addr() - self.registration.backing.mapping.as_ptr().addr()
     }
 
-    fn region(&self) -> &MemoryRegion {
+    pub(super) fn region(&self) -> &MemoryRegion {
         self.registration.region()
     }
 }
@@ -282,17 +275,23 @@ impl Registration {
 
     fn share(region: MemoryRegion, backing: Arc<Backing>) -> Share {
         backing.note_rights(&region);
-        Share::new(Arc::new(Self { whole: span_of(&region), region: Some(region), backing }))
+        Share::new(Arc::new(Self { whole: Span::of(&region), region: Some(region), backing }))
     }
 }
 
-fn span_of(region: &MemoryRegion) -> Span {
-    Span {
-        address: region.address(),
-        length: region.length(),
-        key: region.local_key(),
-        domain: region.pd().id(),
+/// What a peer needs in order to reach a range of a registration.
+pub(super) fn remote_part(
+    region: &MemoryRegion,
+    offset: usize,
+    length: usize,
+) -> Result<RemoteRegion> {
+    if !region.access().intersects(Access::REMOTE_ALL) {
+        return Err(invalid(
+            "remote",
+            "the memory grants peers nothing; register it with REMOTE_READ, REMOTE_WRITE or REMOTE_ATOMIC",
+        ));
     }
+    Ok(region.remote().slice(offset as u64..(offset + length) as u64)?)
 }
 
 fn register_mapping(
@@ -342,6 +341,12 @@ macro_rules! shared_methods {
         /// This range, if it is under 4 GiB, as a piece of a [raw](crate::raw) request.
         pub fn sge(&self) -> Result<crate::raw::Sge, crate::OutOfRange> {
             self.0.sge()
+        }
+
+        /// Its `ibv_mr`, for a vendor's own calls, if libibverbs drives the device. It stays this
+        /// library's to change and to destroy.
+        pub fn native_handle(&self) -> crate::NativeHandle {
+            self.0.region().native_handle()
         }
 
         /// Registers the whole mapping again, for another device or with other rights, and gives

@@ -138,7 +138,8 @@ impl Completion {
         }
     }
 
-    /// The value that the remote word had before an atomic that succeeded.
+    /// The value that the remote word had before an atomic that succeeded, unless it landed in a
+    /// [`DmaBuf`](crate::DmaBuf).
     pub fn fetched(&self) -> Option<u64> {
         if !matches!(self.opcode, Opcode::FETCH_ADD | Opcode::COMPARE_SWAP)
             || self.result().is_err()
@@ -153,11 +154,11 @@ impl Completion {
         let word = match self.payload() {
             Payload::Buffer(buffer) => of_buffer(buffer),
             Payload::Region(region) => of_region(region),
-            Payload::List(pieces) => pieces.iter().find_map(|piece| match piece {
+            Payload::List(pieces) => match pieces.iter().find(|piece| piece.has_room())? {
                 Piece::Buffer(buffer) => of_buffer(buffer),
                 Piece::Region(region) => of_region(region),
-                Piece::Frozen(_) | Piece::MappedFile(_) => None,
-            }),
+                _ => None,
+            },
             _ => None,
         };
         word.map(u64::from_ne_bytes)
@@ -205,6 +206,8 @@ take_payload! {
     into_frozen: Frozen(Frozen);
     /// Takes the region, if that is what was posted.
     into_region: Region(Region);
+    /// Takes the dma-buf, if that is what was posted.
+    into_dma_buf: DmaBuf(crate::DmaBuf);
     /// Takes the scatter list, if that is what was posted.
     into_list: List(Vec<Piece>);
 }

@@ -267,6 +267,12 @@ impl CompletionQueueHandle {
         self.ledger.available()
     }
 
+    /// Its `ibv_cq`, for a vendor's own calls, if libibverbs drives the device. It stays this
+    /// library's to change and to destroy.
+    pub fn native_handle(&self) -> crate::NativeHandle {
+        self.raw.native_handle()
+    }
+
     /// The device that it belongs to.
     pub fn context(&self) -> &Context {
         self.raw.context()

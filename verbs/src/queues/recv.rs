@@ -58,7 +58,10 @@ impl<T: Service, const SHARED: bool> Receiver<T, SHARED> {
             }
             vacancy.fill_recv(SHARED || is_datagram, tag, sink.into_payload());
             // A doorbell that fails cannot hand memory back, so the receive completes as flushed.
-            let _ = self.raw.rules.submit(ring);
+            if self.raw.rules.submit(ring).is_err() {
+                // SAFETY: that was the last post.
+                unsafe { ring.flush_refused() };
+            }
             if !SHARED {
                 self.raw.rules.rescue(ring);
             }

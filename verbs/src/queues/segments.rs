@@ -6,7 +6,7 @@ use super::service::Service;
 use crate::contract::{SendHeader, SendRing};
 use crate::memory::{Role, Span};
 use crate::raw::{LocalKey, RemoteAddress, SendFlags, SendOperation, Sge, refuse_if};
-use crate::{PostError, Region, Rejected, RemoteRegion, SendQueue, Shared, kind};
+use crate::{PostError, Rejected, RemoteRegion, SendQueue, Shared, Sink, kind};
 use rdma_verbs_providers::queues::AnySendRing;
 use rdma_verbs_providers::with_ring;
 use std::iter;
@@ -86,13 +86,13 @@ where
 
     /// Reads many segments into `sink`, as [`post_write_segments`](Self::post_write_segments) writes them.
     #[inline]
-    pub fn post_read_segments(
+    pub fn post_read_segments<S: Shared + Sink>(
         &mut self,
-        sink: Region,
+        sink: S,
         from: RemoteRegion,
         segments: &[Segment],
         tag: u64,
-    ) -> Result<usize, Rejected<Region>>
+    ) -> Result<usize, Rejected<S>>
     where
         kind::Reliable: kind::CarriedBy<T>,
     {
@@ -194,6 +194,7 @@ where
         operation: SendOperation,
     ) -> Result<(), PostError> {
         refuse_if(local.domain != self.domain, PostError::ForeignMemory)?;
+        self.read_sinks.check(operation.opcode(), iter::once(local))?;
         let mut longest = 0;
         for segment in segments {
             let length = u64::from(segment.length);

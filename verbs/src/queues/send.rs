@@ -5,7 +5,7 @@ use super::service::{Rc, Service};
 use super::slots::Cursor;
 use crate::contract::{SendHeader, SendRing};
 use crate::domain::DomainId;
-use crate::memory::{Postable, Role};
+use crate::memory::{Postable, Role, Span};
 use crate::raw::{self, SendFlags, refuse_if};
 use crate::{Features, Opcode, PostError, QueuePairHandle, Rejected, Request, kind};
 use rdma_verbs_providers::queues::AnySendRing;
@@ -82,6 +82,7 @@ pub struct SendQueue<T = Rc> {
     pub(super) domain: DomainId,
     /// For segments before the last: they need signalling only where completions come out of order.
     pub(super) member_flags: SendFlags,
+    pub(super) read_sinks: ReadSinks,
     pub(super) raw: raw::SendQueue,
     service: PhantomData<T>,
 }
@@ -91,7 +92,9 @@ impl<T: Service> SendQueue<T> {
         let pd = raw.handle().pd();
         let ordered = pd.context().has(Features::ORDERED_COMPLETIONS);
         let member_flags = if ordered { SendFlags::empty() } else { SendFlags::SIGNALED };
-        Self { slots, domain: pd.id(), member_flags, raw, service: PhantomData }
+        let read_sinks =
+            ReadSinks { may_be_private: pd.context().has(Features::PRIVATE_READ_SINKS) };
+        Self { slots, domain: pd.id(), member_flags, read_sinks, raw, service: PhantomData }
     }
 
     /// Its queue pair.
@@ -137,7 +140,10 @@ impl<T: Service> SendQueue<T> {
         };
         let flags = if M::INLINE { request.flags | SendFlags::INLINE } else { request.flags };
         let header = SendHeader { id: vacancy.id(), operation: request.operation, flags };
-        let checked = extent(&request, self.domain)
+        let checked = self
+            .read_sinks
+            .check(request.opcode(), request.memory.spans(Role::Sink))
+            .and_then(|()| extent(&request, self.domain))
             .and_then(|(pieces, length)| self.raw.rules.check(&header, pieces, length));
         let opcode = request.opcode();
         let Request { memory, kind, .. } = request;
@@ -175,8 +181,31 @@ impl<T: Service> SendQueue<T> {
 #[inline(always)]
 fn ring_doorbell(rules: &raw::SendRules, ring: &mut impl SendRing) {
     // A doorbell that fails cannot hand memory back, so its requests complete as flushed instead.
-    let _ = rules.submit(ring);
+    if rules.submit(ring).is_err() {
+        // SAFETY: that was the last post.
+        unsafe { ring.flush_refused() };
+    }
     rules.rescue(ring);
+}
+
+/// An iWARP adapter places a read's answer as it would a peer's write.
+pub(super) struct ReadSinks {
+    may_be_private: bool,
+}
+
+impl ReadSinks {
+    #[inline(always)]
+    pub(super) fn check(
+        &self,
+        opcode: Opcode,
+        mut sink: impl Iterator<Item = Span>,
+    ) -> Result<(), PostError> {
+        let needs_rights = opcode == Opcode::READ && !self.may_be_private;
+        refuse_if(
+            needs_rights && !sink.all(|span| span.peers_may_write),
+            PostError::PrivateReadSink,
+        )
+    }
 }
 
 /// The pieces of a request, and the bytes that it moves.

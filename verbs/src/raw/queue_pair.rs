@@ -189,13 +189,37 @@ impl From<BatchError> for Error {
     }
 }
 
+/// A failed post.
+pub(super) struct Shortfall {
+    pub(super) error: PostError,
+    /// The last requests, which the device did not take.
+    refused: usize,
+}
+
+impl Shortfall {
+    #[inline(always)]
+    pub(super) fn new(
+        refused: usize,
+        errno: i32,
+        full: PostError,
+        doorbell_failed: impl FnOnce() -> PostError,
+    ) -> Self {
+        let error = match (refused, errno) {
+            (0, _) => doorbell_failed(),
+            (_, libc::ENOMEM) => full,
+            _ => PostError::Library { errno },
+        };
+        Self { error, refused }
+    }
+}
+
 /// Stages requests until one is refused, then submits those that were staged.
 #[inline(always)]
 pub(super) fn post_batch<Q, R>(
     queue: &mut Q,
     requests: impl IntoIterator<Item = R>,
     mut stage: impl FnMut(&mut Q, R) -> Result<(), PostError>,
-    submit: impl FnOnce(&mut Q) -> Result<(), PostError>,
+    submit: impl FnOnce(&mut Q) -> Result<(), Shortfall>,
 ) -> Result<(), BatchError> {
     let mut accepted = 0;
     let mut outcome = Ok(());
@@ -206,8 +230,10 @@ pub(super) fn post_batch<Q, R>(
         }
         accepted += 1;
     }
-    if accepted > 0 {
-        outcome = submit(queue).and(outcome);
+    if accepted > 0
+        && let Err(Shortfall { error, refused }) = submit(queue)
+    {
+        (outcome, accepted) = (Err(error), accepted - refused);
     }
     outcome.map_err(|error| BatchError { accepted, error })
 }

@@ -1,6 +1,6 @@
 #![allow(unsafe_code)]
 
-use super::queue_pair::post_batch;
+use super::queue_pair::{Shortfall, post_batch};
 use super::{BatchError, Sge, check_piece_count, refuse_if, total_length};
 use crate::contract::RecvRing;
 use crate::control::{Cause, Permit};
@@ -116,9 +116,17 @@ impl Receiver {
     #[inline(always)]
     pub(super) unsafe fn post(&mut self, id: u64, pieces: &[Sge]) -> Result<(), PostError> {
         with_ring!(AnyRecvRing, &mut self.ring, ring => {
-            // SAFETY: the caller's contract is passed on unchanged.
-            unsafe { self.rules.stage(ring, id, pieces) }?;
-            self.rules.submit(ring)
+            let length = self.rules.check(pieces.len(), total_length(pieces))?;
+            // SAFETY: the limits were just checked, and the caller vouches for the memory.
+            let posted = match unsafe { ring.post_alone(id, pieces) } {
+                Some(posted) => posted,
+                None => {
+                    // SAFETY: as above.
+                    unsafe { self.rules.stage(ring, id, length, pieces) }?;
+                    ring.submit()
+                }
+            };
+            posted.map_err(|errno| self.rules.explain(ring, errno).error)
         })
     }
 
@@ -133,27 +141,33 @@ impl Receiver {
         with_ring!(AnyRecvRing, &mut self.ring, ring => post_batch(
             ring,
             receives,
-            // SAFETY: the caller's contract is passed on unchanged.
-            |ring, (id, pieces)| unsafe { self.rules.stage(ring, id, pieces) },
-            |ring| self.rules.submit(ring),
+            |ring, (id, pieces)| {
+                let length = self.rules.check(pieces.len(), total_length(pieces))?;
+                // SAFETY: the limits were just checked, and the caller vouches for the memory.
+                unsafe { self.rules.stage(ring, id, length, pieces) }
+            },
+            |ring| ring.submit().map_err(|errno| self.rules.explain(ring, errno)),
         ))
     }
 }
 
 impl RecvRules {
+    /// # Safety
+    ///
+    /// The receive has been checked, and the device may use its memory.
     #[inline(always)]
     unsafe fn stage(
         &self,
         ring: &mut impl RecvRing,
         id: u64,
+        length: u32,
         pieces: &[Sge],
     ) -> Result<(), PostError> {
-        let length = self.check(pieces.len(), total_length(pieces))?;
         if !ring.has_room() {
             std::hint::cold_path();
             return Err(self.full());
         }
-        // SAFETY: the room and the limits were just checked, and the caller vouches for the memory.
+        // SAFETY: the room was just checked, and the caller vouches for the rest.
         unsafe { ring.stage(id, length, pieces.iter().copied()) };
         Ok(())
     }
@@ -181,10 +195,18 @@ impl RecvRules {
 
     #[inline(always)]
     pub(crate) fn submit(&self, ring: &mut impl RecvRing) -> Result<(), PostError> {
-        ring.submit().map_err(|errno| {
-            self.fail(Some(errno));
-            PostError::Doorbell { errno }
-        })
+        ring.submit().map_err(|errno| self.doorbell_failed(errno))
+    }
+
+    #[inline(always)]
+    fn doorbell_failed(&self, errno: i32) -> PostError {
+        self.fail(Some(errno));
+        PostError::Doorbell { errno }
+    }
+
+    #[inline(always)]
+    fn explain(&self, ring: &mut impl RecvRing, errno: i32) -> Shortfall {
+        Shortfall::new(ring.withdraw_refused(), errno, self.full(), || self.doorbell_failed(errno))
     }
 
     /// Flushes a receive that went in while its queue pair was failing, if the device would not.

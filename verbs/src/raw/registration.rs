@@ -8,6 +8,7 @@ use crate::{
 };
 use std::fmt;
 use std::ops::RangeBounds;
+use std::os::fd::AsFd;
 
 /// Memory of the caller's that the device may use. Dropping it ends the registration.
 #[doc(alias = "ibv_mr")]
@@ -56,10 +57,7 @@ impl MemoryRegion {
         access: Access,
     ) -> Result<Self> {
         const VERB: &str = "reg_mr";
-        not_zero(VERB, "length", length)?;
-        let max_mr_size = pd.context().attributes().max_mr_size;
-        at_most(VERB, ("length", length as u64), ("the device's max_mr_size", max_mr_size))?;
-        check_access(VERB, pd, access)?;
+        let access = check(VERB, pd, length, address, access)?;
         // SAFETY: the caller's contract covers the provider's.
         let provider = unsafe {
             if address == start.expose_provenance() as u64 {
@@ -68,8 +66,38 @@ impl MemoryRegion {
                 pd.provider().register_at(start, length, address, access)
             }
         }?;
+        Ok(Self::new(pd, provider, address, length, access))
+    }
+
+    /// Registers `length` bytes from `offset` of a dma-buf, such as memory of a GPU. Pieces and peers
+    /// address the first byte as `address`, which has the same offset in its page as `offset`.
+    ///
+    /// The descriptor may be closed afterwards.
+    #[doc(alias = "ibv_reg_dmabuf_mr")]
+    pub fn register_dma_buf(
+        pd: &ProtectionDomain,
+        fd: impl AsFd,
+        offset: u64,
+        length: usize,
+        address: u64,
+        access: Access,
+    ) -> Result<Self> {
+        const VERB: &str = "reg_dmabuf_mr";
+        pd.context().require(VERB, Features::DMA_BUF)?;
+        let access = check(VERB, pd, length, address, access)?;
+        let range = contract::DmaBufRange { fd: fd.as_fd(), offset, length, address };
+        Ok(Self::new(pd, pd.provider().register_dma_buf(range, access)?, address, length, access))
+    }
+
+    fn new(
+        pd: &ProtectionDomain,
+        provider: Box<dyn contract::Registration>,
+        address: u64,
+        length: usize,
+        access: Access,
+    ) -> Self {
         let (local_key, remote_key) = (provider.local_key(), provider.remote_key());
-        Ok(Self { provider, address, length, local_key, remote_key, access, pd: pd.clone() })
+        Self { provider, address, length, local_key, remote_key, access, pd: pd.clone() }
     }
 
     /// Gives it other rights, in the same protection domain or another of its context. The keys may
@@ -83,7 +111,7 @@ impl MemoryRegion {
         const VERB: &str = "rereg_mr";
         self.pd.context().require(VERB, Features::REREGISTER)?;
         self.pd.context().check_owns(VERB, "protection domain", pd.context())?;
-        check_access(VERB, pd, access)?;
+        let access = check_access(VERB, pd, access)?;
         // SAFETY: the caller's contract covers the provider's.
         unsafe { self.provider.reregister(pd.provider(), access) }?;
         (self.local_key, self.remote_key) = (self.provider.local_key(), self.provider.remote_key());
@@ -121,9 +149,15 @@ impl MemoryRegion {
         self.remote_key
     }
 
-    /// The rights that it was registered with.
+    /// The rights that it was registered with, less a flag that the device ignores.
     pub fn access(&self) -> Access {
         self.access
+    }
+
+    /// Its `ibv_mr`, for a vendor's own calls, if libibverbs drives the device. It stays this
+    /// library's to change and to destroy.
+    pub fn native_handle(&self) -> crate::NativeHandle {
+        self.provider.native()
     }
 
     /// Its protection domain.
@@ -149,7 +183,29 @@ impl MemoryRegion {
     }
 }
 
-fn check_access(verb: &'static str, pd: &ProtectionDomain, access: Access) -> Result<()> {
+/// Checks a new registration, and returns the flags that the device gets.
+fn check(
+    verb: &'static str,
+    pd: &ProtectionDomain,
+    length: usize,
+    address: u64,
+    access: Access,
+) -> Result<Access> {
+    not_zero(verb, "length", length)?;
+    let max_mr_size = pd.context().attributes().max_mr_size;
+    at_most(verb, ("length", length as u64), ("the device's max_mr_size", max_mr_size))?;
+    if address.checked_add(length as u64).is_none() {
+        let message =
+            format_args!("{length} bytes from {address:#x} pass the end of the addresses");
+        return Err(invalid(verb, message));
+    }
+    check_access(verb, pd, access)
+}
+
+fn check_access(verb: &'static str, pd: &ProtectionDomain, access: Access) -> Result<Access> {
+    if access.contains(Access::ON_DEMAND) {
+        pd.context().require(verb, Features::ON_DEMAND_PAGING)?;
+    }
     if access.intersects(Access::FLUSH_ALL) {
         pd.context().require(verb, Features::FLUSH)?;
     }
@@ -162,7 +218,9 @@ fn check_access(verb: &'static str, pd: &ProtectionDomain, access: Access) -> Re
         let message = "access has REMOTE_WRITE or REMOTE_ATOMIC, which need LOCAL_WRITE too";
         return Err(invalid(verb, message));
     }
-    Ok(())
+    // Strict ordering is one of the orders that the flag allows.
+    let is_strict = !pd.context().has(Features::RELAXED_ORDERING);
+    Ok(if is_strict { access - Access::RELAXED_ORDERING } else { access })
 }
 
 impl fmt::Debug for MemoryRegion {

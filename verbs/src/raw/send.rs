@@ -1,6 +1,6 @@
 #![allow(unsafe_code)]
 
-use super::queue_pair::post_batch;
+use super::queue_pair::{Shortfall, post_batch};
 use super::{
     BatchError, DatagramTarget, RemoteAddress, SendFlags, SendOperation, Sge, check_piece_count,
     refuse_if, total_length,
@@ -119,22 +119,29 @@ impl SendQueue {
     ///   [ordered completions](crate::Features::ORDERED_COMPLETIONS). siw may send the bytes of an
     ///   unsignalled request long after that.
     /// - A datagram's address handle lives until the request has completed.
+    /// - The window and the registration of a binding live during the call.
     /// - A key that is invalidated is that of a bound window. rxe does not survive any other.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, request: SendRequest<'_>) -> Result<(), PostError> {
         with_ring!(AnySendRing, &mut self.ring, ring => {
-            // SAFETY: the caller's contract is passed on unchanged.
-            unsafe { self.rules.stage(ring, request) }?;
-            self.rules.submit(ring)
+            let (header, length) = self.rules.check_raw(request)?;
+            // SAFETY: the limits were just checked, and the caller vouches for the memory.
+            let posted = match unsafe { ring.post_alone(header, request.pieces) } {
+                Some(posted) => posted,
+                None => {
+                    // SAFETY: as above.
+                    unsafe { self.rules.stage(ring, header, length, request.pieces) }?;
+                    ring.submit()
+                }
+            };
+            posted.map_err(|errno| self.rules.explain(ring, errno).error)
         })
     }
 
     /// Says whether [`post`](Self::post) would take a request now, if the queue had room.
     pub fn check(&self, request: SendRequest<'_>) -> Result<(), PostError> {
-        let SendRequest { id, operation, flags, pieces } = request;
-        let header = SendHeader { id, operation, flags };
-        self.rules.check(&header, pieces.len(), total_length(pieces)).map(drop)
+        self.rules.check_raw(request).map(drop)
     }
 
     /// Posts requests until one is refused, with one doorbell for them all.
@@ -150,25 +157,37 @@ impl SendQueue {
         with_ring!(AnySendRing, &mut self.ring, ring => post_batch(
             ring,
             requests,
-            // SAFETY: the caller's contract is passed on unchanged.
-            |ring, request| unsafe { self.rules.stage(ring, request) },
-            |ring| self.rules.submit(ring),
+            |ring, request| {
+                let (header, length) = self.rules.check_raw(request)?;
+                // SAFETY: the limits were just checked, and the caller vouches for the memory.
+                unsafe { self.rules.stage(ring, header, length, request.pieces) }
+            },
+            |ring| ring.submit().map_err(|errno| self.rules.explain(ring, errno)),
         ))
     }
 }
 
 impl SendRules {
     #[inline(always)]
+    fn check_raw(&self, request: SendRequest<'_>) -> Result<(SendHeader, u32), PostError> {
+        let SendRequest { id, operation, flags, pieces } = request;
+        let header = SendHeader { id, operation, flags };
+        Ok((header, self.check(&header, pieces.len(), total_length(pieces))?))
+    }
+
+    /// # Safety
+    ///
+    /// The request has been checked, and the device may use its memory.
+    #[inline(always)]
     unsafe fn stage(
         &self,
         ring: &mut impl SendRing,
-        request: SendRequest<'_>,
+        header: SendHeader,
+        length: u32,
+        pieces: &[Sge],
     ) -> Result<(), PostError> {
-        let SendRequest { id, operation, flags, pieces } = request;
-        let header = SendHeader { id, operation, flags };
-        let length = self.check(&header, pieces.len(), total_length(pieces))?;
         refuse_if(!ring.has_room(), self.full())?;
-        // SAFETY: the room and the limits were just checked, and the caller vouches for the memory.
+        // SAFETY: the room was just checked, and the caller vouches for the rest.
         unsafe { ring.stage(header, length, pieces.iter().copied()) };
         Ok(())
     }
@@ -224,10 +243,18 @@ impl SendRules {
 
     #[inline(always)]
     pub(crate) fn submit(&self, ring: &mut impl SendRing) -> Result<(), PostError> {
-        ring.submit().map_err(|errno| {
-            self.handle.fail_because(Cause::Doorbell { errno });
-            PostError::Doorbell { errno }
-        })
+        ring.submit().map_err(|errno| self.doorbell_failed(errno))
+    }
+
+    #[inline(always)]
+    fn doorbell_failed(&self, errno: i32) -> PostError {
+        self.handle.fail_because(Cause::Doorbell { errno });
+        PostError::Doorbell { errno }
+    }
+
+    #[inline(always)]
+    fn explain(&self, ring: &mut impl SendRing, errno: i32) -> Shortfall {
+        Shortfall::new(ring.withdraw_refused(), errno, self.full(), || self.doorbell_failed(errno))
     }
 
     /// Flushes a request that went in while its queue pair was failing, if the device would not.

@@ -166,6 +166,12 @@ impl SharedRecvQueueHandle {
         self.0.in_flight.get_or_init(|| Box::new(work));
     }
 
+    /// Its `ibv_srq`, for a vendor's own calls, if libibverbs drives the device. It stays this
+    /// library's to change and to destroy.
+    pub fn native_handle(&self) -> crate::NativeHandle {
+        self.provider().native()
+    }
+
     pub(super) fn provider(&self) -> &dyn contract::SharedRecvQueue {
         self.0.provider.as_deref().expect("only Drop takes the provider")
     }

@@ -49,6 +49,10 @@ impl CLibrary {
             read_json::<Vec<Costs>>(&self.0.join("counts.json"))?.iter().zip(on_rdma_core)
         {
             let Costs { path, case, sides } = ours;
+            // No provider of ours is beneath that path.
+            if path == "system" {
+                continue;
+            }
             let (peer_name, peer) =
                 theirs.cheapest_peer().with_context(|| format!("{case} lacks a peer"))?;
             for (level, build) in BUILDS {

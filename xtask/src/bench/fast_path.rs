@@ -25,16 +25,17 @@ use crate::{apt, cargo, test};
 const LEVELS: [&str; 3] = ["raw", "safe", "safe_pooled"];
 
 /// How many times fewer instructions than libibverbs the raw and the safe level should take.
-const TARGETS: [Target; 5] = [
-    ("rxe", "post_recv", [4.0, 2.5]),
-    ("rxe", "post_send", [4.0, 2.5]),
-    ("rxe", "empty_poll", [3.0, 3.0]),
-    ("rxe", "cycle", [3.5, 2.0]),
-    ("siw", "cycle", [2.0, 1.0]),
+const TARGETS: [Target; 6] = [
+    ("rxe", "post_recv", &[4.0, 2.5]),
+    ("rxe", "post_send", &[4.0, 2.5]),
+    ("rxe", "empty_poll", &[3.0, 3.0]),
+    ("rxe", "cycle", &[3.5, 2.0]),
+    ("system", "cycle", &[1.0 / 1.15]),
+    ("siw", "cycle", &[2.0, 1.0]),
 ];
 
 /// A path, a case, and the ratios.
-type Target = (&'static str, &'static str, [f64; 2]);
+type Target = (&'static str, &'static str, &'static [f64]);
 
 const CRITERION: &str = "--warm-up-time 0.5 --measurement-time 3 --sample-size 30";
 const QUICK_CRITERION: &str = "--warm-up-time 0.05 --measurement-time 0.2 --sample-size 10";

@@ -3,6 +3,7 @@
 mod counts;
 mod device_suite;
 mod report;
+mod system;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -38,6 +39,9 @@ pub struct Options {
     /// Run the device suite alone, without the lints and the host tests
     #[arg(short, long)]
     guest_only: bool,
+    /// Run only the whole conformance suite through rdma-core 44 and 65, on Linux 6.12
+    #[arg(long, conflicts_with_all = ["guest_only", "kernel"])]
+    system: bool,
     /// The Linux series to run the device suite on
     #[arg(short, long, default_values_t = Kernel::value_variants().to_vec())]
     kernel: Vec<Kernel>,
@@ -61,12 +65,14 @@ pub fn run(options: &Options) -> ExitCode {
         Ok(()) => kernel.prepare().map(drop),
         Err(reason) => Err(anyhow!("{reason:#}")),
     };
+    let kernels = if options.system { &[Kernel::V6_12] } else { &options.kernel[..] };
+    let guest_only = options.guest_only || options.system;
     thread::scope(|scope| {
         let start = |&kernel| (kernel, scope.spawn(move || prepare(kernel)));
-        let preparations: Vec<_> = options.kernel.iter().map(start).collect();
+        let preparations: Vec<_> = kernels.iter().map(start).collect();
         // First, as the host tests need its C libraries too.
         let suite = report.run("device suite build", |_| DeviceSuite::build());
-        if !options.guest_only {
+        if !guest_only {
             run_on_host(&mut report, suite.as_ref(), &options.test_arguments);
         }
         for (kernel, preparation) in preparations {
@@ -76,10 +82,21 @@ pub fn run(options: &Options) -> ExitCode {
                 (Err(reason), _) => report.leave_out(&name, reason),
                 (_, None) => report.leave_out(&name, anyhow!("the suite did not build")),
                 (Ok(()), Some(suite)) => {
-                    let guest = Guest::new(kernel).time_limit(options.time_limit.duration());
-                    report.run(&name, |counts| {
-                        suite.run(guest, kernel, &options.test_arguments, counts)
-                    });
+                    let guest = || Guest::new(kernel).time_limit(options.time_limit.duration());
+                    let arguments = &options.test_arguments;
+                    if options.system {
+                        through_system(
+                            &mut report,
+                            suite,
+                            guest(),
+                            std::slice::from_ref(arguments),
+                        );
+                        continue;
+                    }
+                    report.run(&name, |counts| suite.run(guest(), kernel, arguments, counts));
+                    if matches!(kernel, Kernel::V6_12) && arguments.is_empty() {
+                        through_system(&mut report, suite, guest(), &system::sample());
+                    }
                 }
             }
         }
@@ -87,10 +104,16 @@ pub fn run(options: &Options) -> ExitCode {
 
     println!("{report}");
     let in_ci = env::var_os("CI").is_some_and(|value| value == "true");
-    if report.succeeded(in_ci || options.guest_only) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
+    if report.succeeded(in_ci || guest_only) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn through_system(report: &mut Report, suite: &DeviceSuite, guest: Guest, runs: &[Vec<OsString>]) {
+    let name = "conformance through libibverbs";
+    match system::libraries() {
+        Ok(libraries) => {
+            report.run(name, |counts| suite.run_through(guest, &libraries, runs, counts));
+        }
+        Err(reason) => report.leave_out(name, reason),
     }
 }
 

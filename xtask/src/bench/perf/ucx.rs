@@ -13,8 +13,7 @@ use nix::unistd::Pid;
 use xshell::{Shell, cmd};
 
 use super::work::{Test, Work};
-use crate::apt;
-use crate::process::run_silently;
+use crate::{apt, conda};
 
 const TRANSPORTS: &str = "posix,sysv,cma";
 const TIME_LIMIT_SECONDS: &str = "60";
@@ -104,14 +103,7 @@ impl Ucx {
     pub fn install() -> Result<Self> {
         apt::install(&["ucx-utils"])?;
         let (sh, version) = (Shell::new()?, Release::CondaForge.version());
-        let cache = dirs::cache_dir().context("no cache folder: set XDG_CACHE_HOME")?;
-        let ucx = Self { conda_prefix: cache.join(format!("rdma-verbs/ucx-{version}")) };
-        if !ucx.program(Release::CondaForge, "ucx_perftest").exists() {
-            eprintln!("xtask: installing UCX {version}");
-            let prefix = &ucx.conda_prefix;
-            run_silently(cmd!(sh, "micromamba create -y -p {prefix} -c conda-forge ucx={version}"))
-                .context("cannot install UCX from conda-forge, which needs micromamba")?;
-        }
+        let ucx = Self { conda_prefix: conda::install("ucx", version, "bin/ucx_perftest")? };
         for release in Release::ALL {
             let (info, version) = (ucx.program(release, "ucx_info"), release.version());
             let found = cmd!(sh, "{info} -v").read()?;

@@ -1,13 +1,9 @@
 //! The objects that are made from a context, and their attributes.
 
 use super::{Gid, Opaque};
-use crate::object::Handle;
-use crate::verbs;
 use libc::{pthread_cond_t, pthread_mutex_t};
 
-super::declare! {
-    queue_conditions;
-
+crate::c_declarations! {
     constants {
         IBV_ACCESS_HUGETLB = 1 << 7, IBV_ACCESS_OPTIONAL_RANGE = 0x3ff0_0000,
         IBV_REREG_MR_CHANGE_TRANSLATION = 1, IBV_REREG_MR_CHANGE_PD = 2,
@@ -37,17 +33,17 @@ super::declare! {
         context: Opaque, handle: u32,
     }
 
-    Mr = "struct ibv_mr" {
-        context: Opaque, pd: Option<Handle<verbs::Pd>>, addr: *mut u8, length: usize, handle: u32,
+    Mr<P> = "struct ibv_mr" {
+        context: Opaque, pd: P::Pd, addr: *mut u8, length: usize, handle: u32,
         lkey: u32, rkey: u32,
     }
 
-    Mw = "struct ibv_mw" {
-        context: Opaque, pd: Option<Handle<verbs::Pd>>, rkey: u32, handle: u32, kind as "type": u32,
+    Mw<P> = "struct ibv_mw" {
+        context: Opaque, pd: P::Pd, rkey: u32, handle: u32, kind as "type": u32,
     }
 
-    Ah = "struct ibv_ah" {
-        context: Opaque, pd: Option<Handle<verbs::Pd>>, handle: u32,
+    Ah<P> = "struct ibv_ah" {
+        context: Opaque, pd: P::Pd, handle: u32,
     }
 
     GlobalRoute = "struct ibv_global_route" {
@@ -63,8 +59,8 @@ super::declare! {
         context: Opaque, fd: i32, refcnt: i32,
     }
 
-    Cq = "struct ibv_cq_ex" {
-        context: Opaque, channel: Option<Handle<verbs::Channel>>, cq_context: Opaque, handle: u32,
+    Cq<P> = "struct ibv_cq_ex" {
+        context: Opaque, channel: P::Channel, cq_context: Opaque, handle: u32,
         cqe: u32, mutex: pthread_mutex_t, cond: pthread_cond_t, comp_events_completed: u32,
         async_events_completed: u32, comp_mask: u32, status: u32, wr_id: u64, start_poll: Opaque,
         next_poll: Opaque, end_poll: Opaque, read_opcode: Opaque, read_vendor_err: Opaque,
@@ -74,13 +70,13 @@ super::declare! {
         read_completion_wallclock_ns: Opaque,
     }
 
-    CqInitAttr = "struct ibv_cq_init_attr_ex" {
-        cqe: u32, cq_context: Opaque, channel: Option<Handle<verbs::Channel>>, comp_vector: u32,
+    CqInitAttr<P> = "struct ibv_cq_init_attr_ex" {
+        cqe: u32, cq_context: Opaque, channel: P::Channel, comp_vector: u32,
         wc_flags: u64, comp_mask: u32, flags: u32, parent_domain: Opaque,
     }
 
-    Srq = "struct ibv_srq" {
-        context: Opaque, srq_context: Opaque, pd: Option<Handle<verbs::Pd>>, handle: u32,
+    Srq<P> = "struct ibv_srq" {
+        context: Opaque, srq_context: Opaque, pd: P::Pd, handle: u32,
         mutex: pthread_mutex_t, cond: pthread_cond_t, events_completed: u32,
     }
 
@@ -92,20 +88,20 @@ super::declare! {
         srq_context: Opaque, attr: SrqAttr,
     }
 
-    SrqInitAttrEx = "struct ibv_srq_init_attr_ex" {
+    SrqInitAttrEx<P> = "struct ibv_srq_init_attr_ex" {
         srq_context: Opaque, attr: SrqAttr, comp_mask: u32, srq_type: u32,
-        pd: Option<Handle<verbs::Pd>>, xrcd: Opaque, cq: Opaque, tm_cap: [u32; 2],
+        pd: P::Pd, xrcd: Opaque, cq: Opaque, tm_cap: [u32; 2],
     }
 
-    QpBase = "struct ibv_qp" {
-        context: Opaque, qp_context: Opaque, pd: Option<Handle<verbs::Pd>>,
-        send_cq: Option<Handle<verbs::Cq>>, recv_cq: Option<Handle<verbs::Cq>>,
-        srq: Option<Handle<verbs::Srq>>, handle: u32, qp_num: u32, state: u32, qp_type: u32,
+    QpBase<P> = "struct ibv_qp" {
+        context: Opaque, qp_context: Opaque, pd: P::Pd,
+        send_cq: P::Cq, recv_cq: P::Cq,
+        srq: P::Srq, handle: u32, qp_num: u32, state: u32, qp_type: u32,
         mutex: pthread_mutex_t, cond: pthread_cond_t, events_completed: u32,
     }
 
-    Qp = "struct ibv_qp_ex" {
-        qp_base: QpBase, comp_mask: u64, wr_id: u64, wr_flags: u32, wr_atomic_cmp_swp: Opaque,
+    Qp<P> = "struct ibv_qp_ex" {
+        qp_base: QpBase<P>, comp_mask: u64, wr_id: u64, wr_flags: u32, wr_atomic_cmp_swp: Opaque,
         wr_atomic_fetch_add: Opaque, wr_bind_mw: Opaque, wr_local_inv: Opaque, wr_rdma_read: Opaque,
         wr_rdma_write: Opaque, wr_rdma_write_imm: Opaque, wr_send: Opaque, wr_send_imm: Opaque,
         wr_send_inv: Opaque, wr_send_tso: Opaque, wr_set_ud_addr: Opaque, wr_set_xrc_srqn: Opaque,
@@ -119,15 +115,15 @@ super::declare! {
         max_inline_data: u32,
     }
 
-    QpInitAttr = "struct ibv_qp_init_attr" {
-        qp_context: Opaque, send_cq: Option<Handle<verbs::Cq>>, recv_cq: Option<Handle<verbs::Cq>>,
-        srq: Option<Handle<verbs::Srq>>, cap: QpCap, qp_type: u32, sq_sig_all: u32,
+    QpInitAttr<P> = "struct ibv_qp_init_attr" {
+        qp_context: Opaque, send_cq: P::Cq, recv_cq: P::Cq,
+        srq: P::Srq, cap: QpCap, qp_type: u32, sq_sig_all: u32,
     }
 
-    QpInitAttrEx = "struct ibv_qp_init_attr_ex" {
-        qp_context: Opaque, send_cq: Option<Handle<verbs::Cq>>, recv_cq: Option<Handle<verbs::Cq>>,
-        srq: Option<Handle<verbs::Srq>>, cap: QpCap, qp_type: u32, sq_sig_all: u32, comp_mask: u32,
-        pd: Option<Handle<verbs::Pd>>, xrcd: Opaque, create_flags: u32, max_tso_header: u16,
+    QpInitAttrEx<P> = "struct ibv_qp_init_attr_ex" {
+        qp_context: Opaque, send_cq: P::Cq, recv_cq: P::Cq,
+        srq: P::Srq, cap: QpCap, qp_type: u32, sq_sig_all: u32, comp_mask: u32,
+        pd: P::Pd, xrcd: Opaque, create_flags: u32, max_tso_header: u16,
         rwq_ind_tbl: Opaque, rx_hash_conf: [u64; 3], source_qpn: u32, send_ops_flags: u64,
     }
 

@@ -1,14 +1,11 @@
 //! Devices, contexts and their attributes.
 
-use super::Opaque;
-use crate::verbs::DeviceHandle;
+use super::{Gid, Opaque};
 use libc::pthread_mutex_t;
 
-super::declare! {
-    device_conditions;
-
+crate::c_declarations! {
     constants {
-        IBV_FORK_UNNEEDED = 2, IBV_QPF_GRH_REQUIRED = 1,
+        IBV_FORK_UNNEEDED = 2, IBV_QPF_GRH_REQUIRED = 1, IBV_ODP_SUPPORT = 1,
     }
 
     Device = "struct ibv_device" {
@@ -29,12 +26,12 @@ super::declare! {
         _compat_detach_mcast: Opaque, _compat_async_event: Opaque,
     }
 
-    Context = "struct ibv_context" {
-        device: Option<DeviceHandle>, ops: Ops, cmd_fd: i32, async_fd: i32, num_comp_vectors: i32,
+    Context<P> = "struct ibv_context" {
+        device: P::Device, ops: Ops, cmd_fd: i32, async_fd: i32, num_comp_vectors: i32,
         mutex: pthread_mutex_t, abi_compat: usize,
     }
 
-    ExtendedContext = "struct verbs_context" {
+    ExtendedContext<P> = "struct verbs_context" {
         query_port: Opaque, advise_mr: Opaque, alloc_null_mr: Opaque, read_counters: Opaque,
         attach_counters_point_flow: Opaque, create_counters: Opaque, destroy_counters: Opaque,
         reg_dm_mr: Opaque, alloc_dm: Opaque, free_dm: Opaque, modify_flow_action_esp: Opaque,
@@ -46,7 +43,7 @@ super::declare! {
         ibv_destroy_flow: Opaque, placeholder2 as "ABI_placeholder2": Opaque,
         ibv_create_flow: Opaque, placeholder1 as "ABI_placeholder1": Opaque, open_qp: Opaque,
         create_qp_ex: Opaque, get_srq_num: Opaque, create_srq_ex: Opaque, open_xrcd: Opaque,
-        close_xrcd: Opaque, placeholder3 as "_ABI_placeholder3": u64, sz: usize, context: Context,
+        close_xrcd: Opaque, placeholder3 as "_ABI_placeholder3": u64, sz: usize, context: Context<P>,
     }
 
     DeviceAttr = "struct ibv_device_attr" {
@@ -61,12 +58,39 @@ super::declare! {
         local_ca_ack_delay: u8, phys_port_cnt: u8,
     }
 
+    OdpCaps = "struct ibv_odp_caps" {
+        general_caps: u64, rc_odp_caps as "per_transport_caps.rc_odp_caps": u32,
+        uc_odp_caps as "per_transport_caps.uc_odp_caps": u32,
+        ud_odp_caps as "per_transport_caps.ud_odp_caps": u32,
+    }
+
+    TsoCaps = "struct ibv_tso_caps" {
+        max_tso: u32, supported_qpts: u32,
+    }
+
+    RssCaps = "struct ibv_rss_caps" {
+        supported_qpts: u32, max_rwq_indirection_tables: u32, max_rwq_indirection_table_size: u32,
+        rx_hash_fields_mask: u64, rx_hash_function: u8,
+    }
+
+    PacingCaps = "struct ibv_packet_pacing_caps" {
+        qp_rate_limit_min: u32, qp_rate_limit_max: u32, supported_qpts: u32,
+    }
+
+    TmCaps = "struct ibv_tm_caps" {
+        max_rndv_hdr_size: u32, max_num_tags: u32, flags: u32, max_ops: u32, max_sge: u32,
+    }
+
+    ModerationCaps = "struct ibv_cq_moderation_caps" {
+        max_cq_count: u16, max_cq_period: u16,
+    }
+
     DeviceAttrEx = "struct ibv_device_attr_ex" {
-        orig_attr: DeviceAttr, comp_mask: u32, odp_caps: [u64; 3], completion_timestamp_mask: u64,
-        hca_core_clock: u64, device_cap_flags_ex: u64, tso_caps: [u32; 2], rss_caps: [u64; 4],
-        max_wq_type_rq: u32, packet_pacing_caps: [u32; 3], raw_packet_caps: u32, tm_caps: [u32; 5],
-        cq_mod_caps: [u16; 2], max_dm_size: u64, pci_atomic_caps: [u16; 3], xrc_odp_caps: u32,
-        phys_port_cnt_ex: u32,
+        orig_attr: DeviceAttr, comp_mask: u32, odp_caps: OdpCaps, completion_timestamp_mask: u64,
+        hca_core_clock: u64, device_cap_flags_ex: u64, tso_caps: TsoCaps, rss_caps: RssCaps,
+        max_wq_type_rq: u32, packet_pacing_caps: PacingCaps, raw_packet_caps: u32, tm_caps: TmCaps,
+        cq_mod_caps: ModerationCaps, max_dm_size: u64, pci_atomic_caps: [u16; 3],
+        xrc_odp_caps: u32, phys_port_cnt_ex: u32,
     }
 
     PortAttr = "struct ibv_port_attr" {
@@ -85,8 +109,3 @@ super::declare! {
         element: Opaque, event_type: u32,
     }
 }
-
-/// `union ibv_gid`, which is aligned as its two halves are.
-#[derive(Clone, Copy)]
-#[repr(C, align(8))]
-pub struct Gid(pub [u8; 16]);

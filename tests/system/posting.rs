@@ -1,0 +1,91 @@
+//! Posts that the library refuses, and completions as an adapter writes them.
+
+use crate::{fake, looped};
+use rdma_verbs::raw::{BatchError, SendRequest};
+use rdma_verbs::{Access, Inline, PostError, RemoteKey, Request, Status};
+use rdma_verbs_tests::*;
+
+#[test]
+fn refused_sends_come_back_flushed_and_in_order() -> Result<()> {
+    let context = fake::open("fake_ib0")?;
+    let (mut qp, mut cq) = looped(&context)?;
+    let (pd, target) = (qp.pd().clone(), qp.pd().region(8, Access::REMOTE_WRITE)?);
+    fake::refuse(&context, 2, libc::EINVAL);
+    let mut batch = qp.batch();
+    for (tag, bytes) in (0..).zip([b"one", b"two", b"six"]) {
+        batch.post_write(buffer_of(&pd, bytes)?, target.remote()?, tag)?;
+    }
+    batch.submit();
+
+    let done = take_completions(&mut cq, 3);
+    let bytes: Vec<_> = done.iter().map(|completion| completion.bytes()).collect();
+    assert_eq!(bytes, [b"one", b"two", b"six"]);
+    done[0].result()?;
+    assert_mentions(done[1].result().unwrap_err(), &["os error 22"]);
+    assert!(done[2].result().is_err());
+    assert_eq!(&target.to_vec()[..3], b"one");
+    Ok(())
+}
+
+#[test]
+fn a_refused_receive_comes_back_flushed() -> Result<()> {
+    let context = fake::open("fake_ib0")?;
+    let (mut qp, mut cq) = looped(&context)?;
+    fake::refuse(&context, 1, libc::ENOMEM);
+    qp.post_recv(qp.pd().buffer(8)?, 5)?;
+    let completion = next_completion(&mut cq);
+    assert_eq!(completion.result().unwrap_err().status(), Status::FLUSHED);
+    assert_eq!(completion.into_buffer().map(|buffer| buffer.capacity()), Some(8));
+    Ok(())
+}
+
+#[test]
+fn a_raw_refusal_is_counted_and_the_queue_pair_goes_on() -> Result<()> {
+    let context = fake::open("fake_ib0")?;
+    let mut end = Raw::new(context.alloc_pd()?, &Setup::default().depth(8))?;
+    end.qp.connect(&end.qp.endpoint()?)?;
+    let target = end.pd().region(8, Access::REMOTE_WRITE)?;
+    let write = Op::Write(target.remote()?);
+
+    fake::refuse(&context, 3, -libc::ENOMEM);
+    // SAFETY: they have no pieces.
+    let outcome =
+        unsafe { end.qp.send.post_batch((0..5).map(|id| SendRequest::new(id, write.into(), &[]))) };
+    assert_eq!(outcome, Err(BatchError { accepted: 2, error: PostError::QueueFull { depth: 8 } }));
+    fake::refuse(&context, 1, libc::EINVAL);
+    assert_eq!(end.post(5, write, &[]), Err(PostError::Library { errno: libc::EINVAL }));
+
+    // The library aborts at an empty piece.
+    end.post(6, write, &[target.slice(..0)?, target.slice(4..)?])?;
+    for id in [0, 1, 6] {
+        end.succeeds(id);
+    }
+    Ok(())
+}
+
+#[test]
+fn only_the_flag_for_it_reports_an_invalidation() -> Result<()> {
+    let (mut qp, mut cq) = looped(&fake::open("fake_ib0")?)?;
+    qp.post_recv((), 0)?;
+    qp.post_recv((), 1)?;
+    qp.post_send((), 2)?;
+    qp.post(Request::send_and_invalidate((), RemoteKey(9)), 3)?;
+    let keys: Vec<_> = take_completions(&mut cq, 4).iter().map(|done| done.invalidated()).collect();
+    assert_eq!(keys, [None, None, Some(RemoteKey(9)), None]);
+    Ok(())
+}
+
+/// The completion ring then reaches its end again and again.
+#[test]
+fn a_poller_that_never_catches_up_misses_nothing() -> Result<()> {
+    let (mut qp, mut cq) = looped(&fake::open("fake_ib0")?)?;
+    let target = qp.pd().region(8, Access::REMOTE_WRITE)?;
+    for tag in 0..500u64 {
+        qp.post_write(Inline(&tag.to_ne_bytes()), target.remote()?, tag)?;
+        assert_eq!(target.load(0)?, tag);
+        if tag >= 5 {
+            assert_eq!(cq.poll().next().map(|done| done.tag()), Some(tag - 5));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! Installs peers from conda-forge.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::process::run_silently;
+
+/// The folder in the cache that holds this release. It is installed unless `file` is there.
+pub fn install(package: &str, version: &str, file: &str) -> Result<PathBuf> {
+    let cache = dirs::cache_dir().context("no cache folder: set XDG_CACHE_HOME")?;
+    let prefix = cache.join(format!("rdma-verbs/{package}-{version}"));
+    if !prefix.join(file).exists() {
+        eprintln!("xtask: installing {package} {version}");
+        let sh = Shell::new()?;
+        run_silently(cmd!(
+            sh,
+            "micromamba create -y -p {prefix} -c conda-forge {package}={version}"
+        ))
+        .with_context(|| {
+            format!("cannot install {package} from conda-forge, which needs micromamba")
+        })?;
+    }
+    Ok(prefix)
+}
