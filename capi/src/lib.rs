@@ -4,7 +4,7 @@
 //! the providers' state. `librdmacm.so.1` only jumps to the `rdma_verbs_cm_*` functions here.
 //!
 //! Only C calls the exported functions, under the contracts of rdma-core's manual pages. A reference
-//! or a [`object::Handle`] among their parameters stands for a pointer that the manual requires to be
+//! or a `Handle` among their parameters stands for a pointer that the manual requires to be
 //! valid.
 #![allow(unsafe_code)]
 
