@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Builder;
 
 pub fn on_one_thread(side: Side, game: Game) -> Result<Duration> {
-    Builder::new_current_thread().enable_io().build()?.block_on(play(side, game))
+    let runtime = Builder::new_current_thread().enable_io().build()?;
+    runtime.block_on(runtime.spawn(play(side, game)))?
 }
 
 pub fn on_a_worker(side: Side, game: Game) -> Result<Duration> {

@@ -9,6 +9,7 @@ use crate::contract::{
 };
 use crate::ring::Ring;
 use crate::{roce, shm, siw, system};
+use rdma_verbs_sys::libibverbs::IBV_WC_WITH_INV;
 use rdma_verbs_sys::uverbs::{Wc, wc_flags};
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -128,19 +129,13 @@ impl CompletionRing {
         self.produced = self.ring.producer().load(Ordering::Acquire) as usize;
     }
 
-    /// Whether libibverbs fills it.
-    pub fn is_systems(&self) -> bool {
-        matches!(self.source, Some(Source::System(_)))
-    }
-
-    /// Like [`refresh_kernels`](Self::refresh_kernels), for libibverbs. Its one call needs entries in a
-    /// row, so this ring does not wrap.
+    /// libibverbs' one call needs entries in a row, so its ring does not wrap.
     ///
     /// # Safety
     ///
-    /// The ring [is libibverbs'](Self::is_systems).
-    #[inline(always)]
-    pub unsafe fn refresh_systems(&mut self) {
+    /// The ring's source is libibverbs.
+    #[inline(never)]
+    unsafe fn refresh_systems(&mut self) {
         if self.next == self.produced {
             (self.next, self.produced) = (0, 0);
         }
@@ -148,8 +143,12 @@ impl CompletionRing {
         unsafe {
             let count = self.poll_system();
             // A failure is negative, and so lands beyond the end too.
-            let end = self.produced + count.cast_unsigned() as usize;
-            if end < self.ring.last() { self.produced = end } else { self.move_down(count) }
+            let end = self.produced as u64 + u64::from(count.cast_unsigned());
+            if end < self.ring.last() as u64 {
+                self.produced = end as usize
+            } else {
+                self.move_down(count)
+            }
         }
     }
 
@@ -191,14 +190,16 @@ impl CompletionRing {
                 (self.next, self.produced) = (0, 0);
             }
             // One slot stays empty, and the last is left to the general case, so that nothing wraps.
-            let end = self.next.checked_sub(1).filter(|last| *last >= self.produced);
-            let end = end.unwrap_or(self.ring.capacity() as usize);
+            let end = if self.next > self.produced { self.next - 1 } else { self.ring.last() };
             // SAFETY: those slots are free, and siw alone has filled the ring.
             let is_all =
                 unsafe { poller.take_successes(self.ring.slot(0), &mut self.produced, end) };
             if is_all {
                 return;
             }
+        } else if let Some(Source::System(_)) = self.source {
+            // SAFETY: that is its source.
+            return unsafe { self.refresh_systems() };
         }
         self.refresh_any();
     }
@@ -353,7 +354,7 @@ impl Outlet for Tail {
             entry.qp_num = completion.qp_number;
             let (origin, flag) = (completion.origin, |is_set, flag| if is_set { flag } else { 0 });
             entry.wc_flags = flag(completion.has_imm, wc_flags::WITH_IMM)
-                | flag(completion.invalidated.is_some(), WITH_INVALIDATE)
+                | flag(completion.invalidated.is_some(), WITH_INVALIDATE | IBV_WC_WITH_INV)
                 | flag(origin.has_header, wc_flags::GRH);
             // Where `next` gives no datagrams, this folds away.
             if origin != Origin::default() {

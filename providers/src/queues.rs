@@ -20,12 +20,17 @@ macro_rules! with_ring {
                 // With these two, the first arm costs one test and has no other arm's spills.
                 ::std::hint::cold_path();
                 ::std::sync::atomic::compiler_fence(::std::sync::atomic::Ordering::SeqCst);
-                match other {
-                    $any::Siw($ring) => $body,
-                    $any::Shm($ring) => $body,
-                    $any::System($ring) => $body,
-                    $any::Boxed($ring) => $body,
-                    $any::Rxe(_) => unreachable!(),
+                if let $any::Siw($ring) = other {
+                    $body
+                } else {
+                    // And siw costs one more test, and no jump table.
+                    ::std::sync::atomic::compiler_fence(::std::sync::atomic::Ordering::SeqCst);
+                    match other {
+                        $any::Shm($ring) => $body,
+                        $any::System($ring) => $body,
+                        $any::Boxed($ring) => $body,
+                        $any::Rxe(_) | $any::Siw(_) => unreachable!(),
+                    }
                 }
             }
         }

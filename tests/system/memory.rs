@@ -15,12 +15,19 @@ fn a_dma_buf_is_a_source_and_a_sink() -> Result<()> {
     exported.write_all_at(b"..tensor..........", 4096)?;
     let memory = DmaBuf::new(&pd, &exported, 4098, 16, Access::REMOTE_READ)?;
 
-    qp.post_recv(memory.slice(8..)?, 1)?;
+    assert_eq!(qp.post_recv(memory.clone(), 1).unwrap_err().error, PostError::DmaBufReceive);
+    let list = vec![Piece::from(memory.clone())];
+    assert_eq!(qp.post_recv(list, 1).unwrap_err().error, PostError::DmaBufReceive);
+    let message = pd.region(6, Access::REMOTE_READ)?;
+    qp.post_recv(message.clone(), 1)?;
     qp.post_send(vec![Piece::from(memory.slice(..3)?), buffer_of(&pd, b"der")?.into()], 2)?;
-    let received = next_completion(&mut cq);
-    assert_eq!(received.result()?, 6);
-    assert_eq!(received.into_dma_buf().map(|sink| (sink.offset(), sink.len())), Some((8, 8)));
-    next_completion(&mut cq).result()?;
+    for _ in 0..2 {
+        assert_eq!(next_completion(&mut cq).result()?, 6);
+    }
+    qp.post_read(memory.slice(8..)?, message.remote()?, 1)?;
+    let read = next_completion(&mut cq);
+    assert_eq!(read.result()?, 6);
+    assert_eq!(read.into_dma_buf().map(|sink| (sink.offset(), sink.len())), Some((8, 8)));
     let mut bytes = [0; 18];
     exported.read_exact_at(&mut bytes, 4096)?;
     assert_eq!(&bytes, b"..tensor..tender..");

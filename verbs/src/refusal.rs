@@ -89,6 +89,9 @@ pub enum PostError {
     /// The send queue can never hold a segment and its notice.
     #[error("a notice needs a send_depth of at least 2")]
     NoRoomForNotice,
+    /// A receive names a dma-buf.
+    #[error("a receive cannot land in a dma-buf; have the peer write there, or read into it")]
+    DmaBufReceive,
     /// The device lacks the operation.
     #[error("the device does not support {feature}")]
     Unsupported {
@@ -169,6 +172,7 @@ impl From<PostError> for Error {
             | WrongService { .. }
             | SharedReceives
             | TakesNoMemory
+            | DmaBufReceive
             | ForeignDestination => ErrorKind::InvalidArgument,
             Unsupported { .. } | PrivateReadSink => ErrorKind::Unsupported,
             Library { errno } => {

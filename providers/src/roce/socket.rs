@@ -202,8 +202,11 @@ impl Sender {
     #[inline]
     fn call(&mut self, first: usize, count: usize) -> Result<usize, Errno> {
         let headers = self.batch.headers[first..first + count].as_mut_ptr();
+        // The C library's wrapper would let a thread be cancelled here, under the port's lock.
         // SAFETY: the callers have just prepared these headers, and still hold their bytes.
-        let call = || unsafe { libc::sendmmsg(self.socket.raw(), headers, count as _, 0) };
+        let call = || unsafe {
+            libc::syscall(libc::SYS_sendmmsg, self.socket.raw(), headers, count, 0usize)
+        };
         let failure = |_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO);
         rustix::io::retry_on_intr(|| usize::try_from(call()).map_err(failure))
     }
@@ -264,10 +267,11 @@ impl Receiver {
     #[inline]
     pub(super) fn fetch(&mut self, socket: &Socket) -> usize {
         let (headers, count) = (self.batch.headers.as_mut_ptr(), self.wanted as _);
-        let flags = libc::MSG_DONTWAIT as _;
+        let (flags, no_timeout) = (libc::MSG_DONTWAIT, ptr::null_mut::<libc::timespec>());
         // SAFETY: every header leads to its own parts and its own slot.
-        let outcome =
-            unsafe { libc::recvmmsg(socket.raw(), headers, count, flags, ptr::null_mut()) };
+        let outcome = unsafe {
+            libc::syscall(libc::SYS_recvmmsg, socket.raw(), headers, count, flags, no_timeout)
+        };
         outcome.try_into().unwrap_or(0)
     }
 

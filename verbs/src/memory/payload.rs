@@ -3,6 +3,7 @@
 use crate::domain::DomainId;
 use crate::raw::{LocalKey, MemoryRegion};
 use crate::{Access, Buffer, DmaBuf, Frozen, MappedFile, Opcode, Region};
+use std::any::TypeId;
 use std::iter;
 
 /// Memory that a send or a write can take its bytes from.
@@ -17,7 +18,7 @@ pub trait Source: Postable {}
 /// Memory that a receive, a read or an atomic can fill.
 ///
 /// That is a [`Buffer`], a [`Region`], a [`DmaBuf`], a `Vec` of [`Piece`]s of those kinds, or `()`
-/// for a receive that needs no memory.
+/// for a receive that needs no memory. A receive refuses a dma-buf.
 #[diagnostic::on_unimplemented(
     note = "only a `Buffer`, a `Region`, a `DmaBuf` or a `Vec<Piece>` of them can be filled, and it is posted by value"
 )]
@@ -152,6 +153,12 @@ pub trait Spans {
 
     fn spans(&self, role: Role) -> impl Iterator<Item = Span>;
 
+    /// Whether it holds a dma-buf. A list finds out by looking.
+    #[inline(always)]
+    fn has_dma_buf(&self) -> bool {
+        false
+    }
+
     /// Whether a sink turns out to hold frozen memory.
     #[inline(always)]
     fn has_frozen_piece(&self) -> bool {
@@ -169,6 +176,11 @@ macro_rules! single_piece {
                 fn spans(&self, $role: Role) -> impl Iterator<Item = Span> {
                     let $memory = self;
                     iter::once($span)
+                }
+
+                #[inline(always)]
+                fn has_dma_buf(&self) -> bool {
+                    TypeId::of::<Self>() == TypeId::of::<DmaBuf>()
                 }
 
                 #[inline(always)]
@@ -224,6 +236,11 @@ impl Spans for Vec<Piece> {
     #[inline]
     fn spans(&self, role: Role) -> impl Iterator<Item = Span> {
         self.iter().map(move |piece| piece.span(role)).filter(|span| span.length > 0)
+    }
+
+    #[inline]
+    fn has_dma_buf(&self) -> bool {
+        self.iter().any(|piece| matches!(piece, Piece::DmaBuf(_)))
     }
 
     #[inline]

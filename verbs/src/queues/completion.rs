@@ -212,7 +212,8 @@ take_payload! {
     into_list: List(Vec<Piece>);
 }
 
-/// Why an operation failed. Its queue pair has failed with it.
+/// Why an operation failed. Its queue pair has failed with it, unless that is UC or UD and only
+/// got a message that was too long.
 ///
 /// It derefs to its [`Diagnosis`]: the status, the first failure, the peer and the likely cause.
 #[derive(Clone, Copy, PartialEq, Eq)]

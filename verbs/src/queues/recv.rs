@@ -34,7 +34,9 @@ impl<T: Service, const SHARED: bool> Receiver<T, SHARED> {
             std::hint::cold_path();
             return Err(Rejected { error: self.raw.rules.full(), memory: sink });
         };
-        let checked = measure(&sink, Role::Sink, self.domain)
+        // mlx5's plug-in copies a short message with the CPU, to an address that here is none of ours.
+        let checked = raw::refuse_if(sink.has_dma_buf(), PostError::DmaBufReceive)
+            .and_then(|()| measure(&sink, Role::Sink, self.domain))
             .and_then(|(pieces, length)| self.raw.rules.check(pieces, length));
         let length = match checked {
             Ok(length) => length,

@@ -37,8 +37,6 @@ pub struct CompletionQueue {
     pub(crate) gate: Gate,
     /// `QUIET` if the ring is the kernel's, and otherwise a value that no gate has.
     inline_when: u32,
-    /// Likewise, if it is libibverbs'.
-    system_when: u32,
     handle: CompletionQueueHandle,
 }
 
@@ -84,16 +82,15 @@ impl CompletionQueue {
             context: context.clone(),
         };
         let handle = CompletionQueueHandle(Arc::new(inner));
-        let [inline_when, system_when] = [new.ring.is_kernels(), new.ring.is_systems()]
-            .map(|is| if is { QUIET } else { u32::MAX });
-        Ok(Self { ring: new.ring, inline_when, system_when, gate: context.gate(QUIET)?, handle })
+        let inline_when = if new.ring.is_kernels() { QUIET } else { u32::MAX };
+        Ok(Self { ring: new.ring, inline_when, gate: context.gate(QUIET)?, handle })
     }
 
     /// The completions that are there now. Those that the iterator does not reach stay queued.
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Completions<'_> {
-        let live = self.refresh_inline() || self.refresh_system() || self.refresh_otherwise();
+        let live = self.refresh_inline() || self.refresh_otherwise();
         Completions(live.then_some(&mut self.ring))
     }
 
@@ -108,17 +105,6 @@ impl CompletionQueue {
         // SAFETY: only a kernel's ring has a value there that a gate can have.
         unsafe { self.ring.refresh_kernels() };
         true
-    }
-
-    /// The same for libibverbs, whose own call is then the only one.
-    #[inline(always)]
-    fn refresh_system(&mut self) -> bool {
-        let is_ready = self.gate.get() == self.system_when;
-        if is_ready {
-            // SAFETY: only libibverbs' ring has a value there that a gate can have.
-            unsafe { self.ring.refresh_systems() };
-        }
-        is_ready
     }
 
     /// Refreshes any ring, unless this is a forked child.

@@ -22,6 +22,8 @@ pub(super) struct State {
     routes: Routes,
     /// The send queues that were handed over, whatever their services.
     pub(super) send_queues: FnvHashMap<QueuePairId, Weak<dyn Any + Send + Sync>>,
+    /// Set by each completion, whoever polled it.
+    pub(super) was_busy: bool,
     /// Why no task will be woken again.
     fault: Option<Error>,
 }
@@ -69,6 +71,7 @@ impl Hub {
             cq,
             routes: Routes::default(),
             send_queues: FnvHashMap::default(),
+            was_busy: false,
             fault: None,
         }))
     }
@@ -157,6 +160,7 @@ impl State {
             self.routes.route(completion);
             any = true;
         }
+        self.was_busy |= any;
         any
     }
 

@@ -54,6 +54,7 @@ impl DeviceSuite {
         &self,
         guest: Guest,
         kernel: Kernel,
+        with_shm: bool,
         arguments: &[OsString],
         counts: &mut Counts,
     ) -> Result<()> {
@@ -66,10 +67,10 @@ impl DeviceSuite {
                 continue;
             }
             // C programs are slow to emulate, and the host has run them on shm0.
-            if is_named(harness, "capi") {
-                if !matches!(kernel, Kernel::V6_12) {
-                    continue;
-                }
+            if is_named(harness, "capi") && !matches!(kernel, Kernel::V6_12) {
+                continue;
+            }
+            if is_named(harness, "capi") || !with_shm {
                 words.extend(["--skip", "shm/"].map(OsStr::new));
             }
             script.line("run", words.into_iter().chain(arguments.iter().map(OsStr::new)));

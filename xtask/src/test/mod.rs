@@ -93,7 +93,9 @@ pub fn run(options: &Options) -> ExitCode {
                         );
                         continue;
                     }
-                    report.run(&name, |counts| suite.run(guest(), kernel, arguments, counts));
+                    report.run(&name, |counts| {
+                        suite.run(guest(), kernel, guest_only, arguments, counts)
+                    });
                     if matches!(kernel, Kernel::V6_12) && arguments.is_empty() {
                         through_system(&mut report, suite, guest(), &system::sample());
                     }

@@ -81,6 +81,8 @@ pub(super) struct Exchange {
     pub(super) repeats: BTreeMap<Key, Repeat>,
     /// Requests that have ended, with their sequence number and the answer to a copy.
     pub(super) ended: VecDeque<((Caller, u32), Rejection)>,
+    /// A second, and the replies that went to strangers in it.
+    pub(super) replies: (u64, u32),
 }
 
 pub(super) fn rejection(subject: Subject, reason: i32, private_data: &[u8]) -> Rejection {
@@ -97,7 +99,20 @@ impl Exchange {
     /// `random` draws communication ids, sequence numbers and ports.
     pub(super) fn new(address: IpAddr, guid: u64, random: fn() -> u64) -> Self {
         let (now, outputs, ids, ports, lines, callers, repeats, ended) = Default::default();
-        Self { address, guid, random, now, outputs, ids, ports, lines, callers, repeats, ended }
+        Self {
+            address,
+            guid,
+            random,
+            now,
+            outputs,
+            ids,
+            ports,
+            lines,
+            callers,
+            repeats,
+            ended,
+            replies: (0, 0),
+        }
     }
 
     pub(super) fn record(&mut self, key: Key) -> &mut Record {

@@ -12,6 +12,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// The code of the time that a slow program asks for, and the most that a peer is granted: 69 s.
 const SERVICE_TIMEOUT: u8 = 24;
 
+/// The most replies to peers that have no connection here.
+const REPLIES_A_SECOND: u32 = 64;
+
 impl Exchange {
     /// Takes a message from anyone. It draws at most one in reply.
     pub(super) fn receive(&mut self, source: IpAddr, message: &Message) {
@@ -31,7 +34,14 @@ impl Exchange {
             (Body::Disconnect(_), None) => Body::Disconnected,
             _ => return,
         };
-        self.outputs.push(Output::Send(source, message.answer(reply)));
+        // A reply to an address that nobody has takes room in the socket for seconds. An honest
+        // peer asks again.
+        let second = self.now.as_secs();
+        let count = if self.replies.0 == second { self.replies.1 } else { 0 };
+        if count < REPLIES_A_SECOND {
+            self.replies = (second, count + 1);
+            self.outputs.push(Output::Send(source, message.answer(reply)));
+        }
     }
 
     /// The id that a message is for. Only its peer can name it.

@@ -20,6 +20,9 @@ fn distance(from: u32, to: u32) -> u32 {
     to.wrapping_sub(from) & MASK_24
 }
 
+/// The packets of responses that may go between two turns, as all others wait meanwhile.
+const AT_ONCE: usize = 512;
+
 /// What is left of the response to a read or an atomic.
 #[derive(Clone, Copy, Default)]
 struct Response {
@@ -44,6 +47,8 @@ pub(super) struct Responder {
     /// It has asked for the expected packet, and says nothing more until that comes.
     has_asked: bool,
     responses: VecDeque<Response>,
+    /// Their packets since its last turn.
+    responded: usize,
     /// The latest atomics and their results, for when one comes again.
     atomics: VecDeque<(u32, u64)>,
 }
@@ -101,7 +106,9 @@ impl Responder {
         };
         match outcome {
             // At once, so that a read of a usual size does not see the writes behind it.
-            Ok(()) if !is_push => return self.respond(placer, terms, resources),
+            Ok(()) if !is_push && self.responded < AT_ONCE => {
+                return self.respond(placer, terms, resources);
+            }
             Ok(()) => {}
             Err(Refusal::NotReady) => {
                 (self.owed, self.has_asked) = (Some(syndrome::NOT_READY | terms.rnr_timer), true);
@@ -222,6 +229,7 @@ impl Responder {
     ) -> Result<(), Violation> {
         for _ in 0..TURN {
             let Some(&response) = self.responses.front() else { break };
+            self.responded += 1;
             let Response { psn, from, left, .. } = response;
             let length = left.min(terms.mtu());
             let opcode = match (response.has_begun, length == left) {
@@ -256,6 +264,7 @@ impl Responder {
     /// Sends the acknowledgement that it owes, unless responses have to go first.
     #[inline]
     pub(super) fn acknowledge(&mut self, terms: &Terms, resources: &mut Resources) {
+        self.responded = 0;
         let Some(owed) = self.owed.take_if(|_| self.responses.is_empty()) else { return };
         let psn = if owed == syndrome::ACK { self.last_pushed } else { Some(self.expected) };
         psn.inspect(|psn| resources.outbox.push(&terms.route, &self.answer(*psn, owed, terms)));

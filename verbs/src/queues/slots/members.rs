@@ -2,7 +2,7 @@
 
 use crate::control::{Failures, WeakHandle};
 use crate::lock;
-use crate::{Features, Opcode, QueuePairHandle, QueuePairId, Status};
+use crate::{Features, Opcode, QpType, QueuePairHandle, QueuePairId, Status};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -31,6 +31,15 @@ impl Connection {
     }
 
     pub(super) fn note_failure(&self, opcode: Opcode, status: Status) {
+        // An unreliable service may go on after a message that was too long, which anyone can send.
+        let goes_on = |handle: QueuePairHandle| {
+            handle.qp_type() != QpType::RC && !handle.fail_if_still_failed(None)
+        };
+        if (opcode, status) == (Opcode::RECV, Status::LOCAL_LENGTH)
+            && self.unless_failed().is_some_and(goes_on)
+        {
+            return;
+        }
         self.failures.note_request(Some(opcode), status);
         if let Some(handle) = self.unless_failed() {
             handle.fail();
