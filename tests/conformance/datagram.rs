@@ -183,6 +183,11 @@ fn short_receive_harms_no_later_datagram(device: &Device) -> Result<()> {
         }
         Err(_) => sink.assert_guards_intact(),
     }
+    // rxe may fail the queue pair by itself, but the library must not.
+    if device.provider() != Some(rdma_verbs::Provider::Rxe) {
+        assert_eq!(server.qp.state()?, rdma_verbs::QpState::RTS);
+        server.qp.post_recv(sink.clone(), 0)?;
+    }
     Ok(())
 }
 

@@ -147,6 +147,10 @@ fn dropping_at_every_await_point_loses_nothing(device: &Device) -> Result<()> {
             if let Some(message) = poll_at_most(random.usize(1..3), b.recv()).await {
                 received.push(message?.bytes()[0]);
             }
+            // However slow the device is, earlier sends are done after this.
+            if round % 10 == 9 {
+                a.probe(PATIENCE).await?;
+            }
             // Left unread for a while, these hold the buffers, so that the pool runs dry too.
             while stage == 0
                 && let Ok(completion) = abandoned.try_recv()

@@ -266,7 +266,7 @@ impl Receiver {
     /// Takes one batch without waiting, and gives the number of its bursts.
     #[inline]
     pub(super) fn fetch(&mut self, socket: &Socket) -> usize {
-        let (headers, count) = (self.batch.headers.as_mut_ptr(), self.wanted as _);
+        let (headers, count) = (self.batch.headers.as_mut_ptr(), self.wanted);
         let (flags, no_timeout) = (libc::MSG_DONTWAIT, ptr::null_mut::<libc::timespec>());
         // SAFETY: every header leads to its own parts and its own slot.
         let outcome = unsafe {
