@@ -1,8 +1,10 @@
+#![allow(unsafe_code)]
+
 use super::OutOfRange;
 use super::registered::{View, shared_methods};
 use crate::limits::invalid;
 use crate::{Access, Error, Frozen, ProtectionDomain, Result};
-use memmap2::MmapOptions;
+use memmap2::{MmapOptions, MmapRaw};
 use std::fmt;
 use std::fs::File;
 
@@ -10,7 +12,8 @@ use std::fs::File;
 /// from the page cache. Clones and slices share it.
 ///
 /// Other programs may change a file, so this never lends a slice. As with any mapping, a process
-/// gets SIGBUS if it reads bytes that the file has been cut short of.
+/// gets SIGBUS if it reads bytes that the file has been cut short of. Before Linux 6.2, a kernel
+/// device takes a copy of the pages when they are registered.
 ///
 /// ```
 /// # use rdma_verbs::*;
@@ -36,7 +39,18 @@ impl MappedFile {
         if mapping.len() == 0 {
             return Err(invalid(VERB, "the file is empty"));
         }
-        View::register(pd, mapping.into(), false, access).map(Self).map_err(|(error, _)| error)
+        let register = |mapping: MmapRaw| {
+            View::register(pd, mapping.into(), false, access).map(Self).map_err(|(error, _)| error)
+        };
+        match register(mapping) {
+            // Before Linux 6.2 the kernel pins only what it could write to, so it needs copies.
+            Err(error) if error.errno() == libc::EFAULT => {
+                // SAFETY: it becomes a raw mapping at once, which lends no slice.
+                let private = unsafe { MmapOptions::new().map_copy_read_only(file) };
+                register(private.map_err(|cause| Error::os(VERB, cause))?.into())
+            }
+            outcome => outcome,
+        }
     }
 
     /// The number of bytes.
