@@ -144,17 +144,17 @@ fn keys_and_numbers_are_scattered(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// How often the port's thread has left the CPU.
-fn switches() -> Result<String> {
+/// How often the port's thread has left the CPU, once it has run and taken its name.
+fn switches() -> Result<Option<String>> {
     for thread in fs::read_dir("/proc/self/task")? {
         let status = fs::read_to_string(thread?.path().join("status"))?;
         if status.contains("rdma-verbs-roce") {
             let is_telling =
                 |line: &&str| line.contains("ctxt_switches") || line.starts_with("State");
-            return Ok(status.lines().filter(is_telling).collect());
+            return Ok(Some(status.lines().filter(is_telling).collect()));
         }
     }
-    anyhow::bail!("the port has no thread")
+    Ok(None)
 }
 
 fn spin(end: &mut Safe) {
@@ -166,9 +166,9 @@ fn idle_port_never_wakes(device: &Device) -> Result<()> {
     exchange(&mut a, &mut b)?;
     spin(&mut a);
     eventually("the thread to rest", || {
-        let before = switches()?;
+        let Some(before) = switches()? else { return Ok(None) };
         thread::sleep(6 * QUIET);
-        Ok((before.contains("sleeping") && switches()? == before).then_some(()))
+        Ok((before.contains("sleeping") && switches()? == Some(before)).then_some(()))
     })
 }
 

@@ -93,10 +93,11 @@ impl Footprint {
         })
     }
 
-    /// 32 bytes lost with each of 20,000 clients would be more than this allows.
+    /// 32 bytes lost with each of 20,000 clients would be more than this allows. A thread's first
+    /// allocation, whenever that comes, makes two mappings.
     fn is_within(&self, before: &Self) -> bool {
         self.descriptors <= before.descriptors
-            && self.mappings <= before.mappings
+            && self.mappings <= before.mappings + 8
             && self.resident_kib <= before.resident_kib + 512
     }
 }
@@ -113,7 +114,7 @@ fn kv_stays_flat(device: &Device) -> Result<()> {
     let before = eventually("the server to settle", || {
         std::thread::sleep(rdma_verbs_tests::QUIET * 4);
         let earlier = std::mem::replace(&mut last, Footprint::of(&server)?);
-        Ok(earlier.is_within(&last).then_some(earlier))
+        Ok((earlier.mappings <= last.mappings && earlier.is_within(&last)).then_some(earlier))
     })?;
 
     for _ in 0..5 {
