@@ -19,7 +19,7 @@ use super::pingpong::Pingpongs;
 use super::report::{Report, Row};
 use crate::guest::{End, Guest, Kernel, Script};
 use crate::process::run_silently;
-use crate::{apt, cargo, test};
+use crate::{apt, test};
 
 /// Our sides. The last also pays for a buffer pool, which the peer lacks, and has no targets.
 const LEVELS: [&str; 3] = ["raw", "safe", "safe_pooled"];
@@ -81,9 +81,7 @@ pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
     let (results, work) = (folders.results(), folders.results().join("fast-path"));
     Shell::new()?.remove_path(&work)?;
     build_peers(&folders.workspace_root.join("benches/fast_path/peer.c"), &work.join("peers"))?;
-    let build = "bench --package rdma-verbs-benches --bench fast_path";
-    let bench = cargo::build_harnesses(&mut cargo::command(build))?.pop();
-    let bench = bench.context("cargo built no bench")?.executable;
+    let bench = super::build("fast_path")?;
 
     let mut script = Script::default();
     script.code("set -e; echo Counting instructions");

@@ -8,15 +8,16 @@ mod pingpong;
 mod report;
 mod roce;
 mod shm;
+mod sweep;
 mod wake;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Subcommand;
 
-use crate::cargo::Folders;
+use crate::cargo::{self, Folders};
 
 #[derive(Subcommand)]
 pub enum Suite {
@@ -28,6 +29,8 @@ pub enum Suite {
     Roce(perf::Options),
     /// The tokio interface beside a hand-written epoll loop
     Async(wake::Options),
+    /// Every provider through every interface, over sizes, queue pairs and threads
+    Sweep(sweep::Options),
 }
 
 pub fn run(suite: &Suite) -> Result<ExitCode> {
@@ -36,8 +39,16 @@ pub fn run(suite: &Suite) -> Result<ExitCode> {
         Suite::Async(options) => wake::run(options, &Folders::find()?)?,
         Suite::Roce(options) => roce::run(options, &Folders::find()?)?,
         Suite::Shm(options) => shm::run(options, &Folders::find()?)?,
+        Suite::Sweep(options) => sweep::run(options, &Folders::find()?)?,
     };
     Ok(if targets_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Builds a program of `benches/`.
+fn build(name: &str) -> Result<PathBuf> {
+    let arguments = format!("bench --package rdma-verbs-benches --bench {name}");
+    let bench = cargo::build_harnesses(&mut cargo::command(&arguments))?.pop();
+    Ok(bench.context("cargo built no bench")?.executable)
 }
 
 impl Folders {

@@ -9,7 +9,7 @@ use clap::Args;
 use super::Folders;
 use super::median::{median, median_ratio};
 use super::report::{Report, Row};
-use crate::cargo;
+
 use crate::guest::{End, Guest, Kernel};
 
 /// At most 1.25 times the loop's latency.
@@ -30,9 +30,7 @@ pub struct Options {
 
 /// Says whether every row meets its target.
 pub fn run(options: &Options, folders: &Folders) -> Result<bool> {
-    let build = "bench --package rdma-verbs-benches --bench wake";
-    let bench = cargo::build_harnesses(&mut cargo::command(build))?.pop();
-    let bench = bench.context("cargo built no bench")?.executable;
+    let bench = super::build("wake")?;
     let rounds = options.rounds.to_string();
 
     let mut native = Command::new(&bench);

@@ -37,7 +37,7 @@ pub struct Options {
 
 impl Options {
     /// A name counts as ending in a slash, so that a filter can tell 8 from 80.
-    fn selects(&self, name: &str) -> bool {
+    pub fn selects(&self, name: &str) -> bool {
         let name = format!("{name}/");
         self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
     }

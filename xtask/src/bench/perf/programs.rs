@@ -11,7 +11,6 @@ use xshell::{Cmd, Shell, cmd};
 use super::loss::Loss;
 use super::ucx::{Contender, Ucx};
 use super::work::Work;
-use crate::cargo;
 
 pub const OURS: Program = Program::Ours("");
 pub const POST_LIST: Program = Program::Ours("-l 32");
@@ -100,9 +99,7 @@ impl Programs {
         let [near, far] = array::from_fn(|_| cores.next().map(|core| core.to_string()));
         let cores = near.zip(far).context("this needs two cores")?.into();
 
-        let build = "bench --package rdma-verbs-benches --bench limits";
-        let limits = cargo::build_harnesses(&mut cargo::command(build))?.pop();
-        let limits = limits.context("cargo built no bench")?.executable;
+        let limits = crate::bench::build("limits")?;
         Ok(Self { medium, verbs: verbs.to_owned(), limits, ucx: Ucx::install()?, cores })
     }
 
