@@ -25,8 +25,7 @@
 //! alice.post_send(greeting, 0)?;
 //!
 //! for _ in 0..2 {
-//!     let completion = cq.wait_one(Duration::from_secs(5))?;
-//!     completion.result()?;
+//!     let completion = cq.wait_one(Duration::from_secs(5))?.checked()?;
 //!     if completion.queue_pair() == bob.id() {
 //!         assert_eq!(completion.bytes(), b"hello");
 //!     }
@@ -103,7 +102,3 @@ pub use refusal::{PostError, Rejected};
 
 use rdma_verbs_providers::contract;
 use rdma_verbs_providers::soft::lock;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -107,6 +107,12 @@ impl Completion {
         Ok(self.outcome.length)
     }
 
+    /// Itself if the operation succeeded. Otherwise the error, and the memory is dropped.
+    #[inline(always)]
+    pub fn checked(self) -> Result<Self, CompletionError> {
+        self.result().map(|_| self)
+    }
+
     /// The immediate data that came with a receive, in host order.
     #[inline(always)]
     pub fn imm(&self) -> Option<u32> {

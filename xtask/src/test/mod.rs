@@ -135,7 +135,7 @@ fn run_on_host(report: &mut Report, suite: Option<&DeviceSuite>, test_arguments:
 
 fn host_tests(arguments: &[OsString], counts: &mut Counts) -> Result<()> {
     let mut command = cargo::command("test --workspace --all-features --no-fail-fast");
-    command.args(["--exclude", "rdma-verbs-tests", "--exclude", "rdma-verbs-examples", "--"]);
+    command.args(["--exclude", "rdma-verbs-tests", "--"]);
     let mut output = Vec::new();
     let result = cargo::run_and_record(command.args(arguments), &mut output);
     *counts = Counts::from_output(&output);
