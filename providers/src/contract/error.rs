@@ -139,9 +139,8 @@ impl Error {
     }
 
     /// Adds the shell command that mends the failure.
-    #[doc(hidden)]
     #[must_use]
-    pub fn with_remedy(mut self, command: impl fmt::Display) -> Self {
+    pub(crate) fn with_remedy(mut self, command: impl fmt::Display) -> Self {
         self.0.remedy = Some(command.to_string());
         self
     }

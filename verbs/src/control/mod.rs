@@ -140,7 +140,7 @@ impl QueuePairHandle {
     }
 
     /// Whether it takes its receives from a shared receive queue.
-    pub fn has_shared_recv_queue(&self) -> bool {
+    pub(crate) fn has_shared_recv_queue(&self) -> bool {
         self.0.parts.srq.is_some()
     }
 

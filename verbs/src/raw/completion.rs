@@ -44,6 +44,7 @@ pub struct Failure {
 
 impl Failure {
     /// The failure that a completion with these fields reports.
+    #[doc(hidden)]
     pub fn new(status: Status, vendor_error: u32) -> Self {
         Self { status, vendor_error }
     }

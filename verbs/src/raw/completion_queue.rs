@@ -208,6 +208,7 @@ pub struct Completions<'a>(Option<&'a mut CompletionRing>);
 
 impl Completions<'_> {
     /// Moves as many as fit into an array of `ibv_wc`, for C code, and counts them.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn into_c(self, out: &mut [MaybeUninit<[u64; 6]>]) -> usize {
         self.0.map_or(0, |ring| ring.take_entries(out))
