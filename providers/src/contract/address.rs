@@ -1,4 +1,5 @@
 use super::open_enum::open_enum;
+use rdma_verbs_sys::uverbs::gid_type;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -45,11 +46,11 @@ open_enum! {
     #[doc(alias = "ibv_gid_type")]
     GidType(u8) {
         /// InfiniBand. iWARP devices report it too.
-        INFINIBAND = 0,
+        INFINIBAND = gid_type::IB,
         /// RoCE v1, straight on Ethernet.
-        ROCE_V1 = 1,
+        ROCE_V1 = gid_type::ROCE_V1,
         /// RoCE v2, on UDP.
-        ROCE_V2 = 2,
+        ROCE_V2 = gid_type::ROCE_V2,
     }
 }
 

@@ -1,5 +1,6 @@
 use super::RemoteKey;
 use super::open_enum::open_enum;
+use rdma_verbs_sys::uverbs::{wc_opcode, wc_status};
 use std::fmt;
 
 open_enum! {
@@ -7,39 +8,39 @@ open_enum! {
     #[doc(alias = "ibv_wc_status", alias = "ibv_wc_status_str")]
     Status(u32) {
         /// It is done.
-        SUCCESS = 0,
+        SUCCESS = wc_status::SUCCESS,
         /// The message does not fit the local memory.
-        LOCAL_LENGTH = 1,
+        LOCAL_LENGTH = wc_status::LOC_LEN_ERR,
         /// The device cannot carry out the request.
-        LOCAL_OPERATION = 2,
+        LOCAL_OPERATION = wc_status::LOC_QP_OP_ERR,
         /// A piece is not covered by its key.
-        LOCAL_PROTECTION = 4,
+        LOCAL_PROTECTION = wc_status::LOC_PROT_ERR,
         /// The queue pair had failed before this request finished.
-        FLUSHED = 5,
+        FLUSHED = wc_status::WR_FLUSH_ERR,
         /// A memory window could not be bound.
-        WINDOW_BIND = 6,
+        WINDOW_BIND = wc_status::MW_BIND_ERR,
         /// The peer's answer makes no sense.
-        BAD_RESPONSE = 7,
+        BAD_RESPONSE = wc_status::BAD_RESP_ERR,
         /// An incoming write with immediate data hit protected memory.
-        LOCAL_ACCESS = 8,
+        LOCAL_ACCESS = wc_status::LOC_ACCESS_ERR,
         /// The peer rejected the request as malformed.
-        REMOTE_INVALID_REQUEST = 9,
+        REMOTE_INVALID_REQUEST = wc_status::REM_INV_REQ_ERR,
         /// The peer's key, range or rights do not allow it.
-        REMOTE_ACCESS = 10,
+        REMOTE_ACCESS = wc_status::REM_ACCESS_ERR,
         /// The peer could not carry it out.
-        REMOTE_OPERATION = 11,
+        REMOTE_OPERATION = wc_status::REM_OP_ERR,
         /// The peer never acknowledged it.
-        RETRY_EXCEEDED = 12,
+        RETRY_EXCEEDED = wc_status::RETRY_EXC_ERR,
         /// The peer never had a receive posted.
-        RNR_RETRY_EXCEEDED = 13,
+        RNR_RETRY_EXCEEDED = wc_status::RNR_RETRY_EXC_ERR,
         /// The peer aborted the operation.
-        REMOTE_ABORT = 16,
+        REMOTE_ABORT = wc_status::REM_ABORT_ERR,
         /// The device has failed.
-        FATAL = 19,
+        FATAL = wc_status::FATAL_ERR,
         /// The peer's response timed out.
-        RESPONSE_TIMEOUT = 20,
+        RESPONSE_TIMEOUT = wc_status::RESP_TIMEOUT_ERR,
         /// Any other failure.
-        GENERAL = 21,
+        GENERAL = wc_status::GENERAL_ERR,
         /// Its queue pair was closed first. Only the safe level reports this.
         CANCELLED = 0x1_0000,
     }
@@ -76,27 +77,27 @@ open_enum! {
     #[doc(alias = "ibv_wc_opcode")]
     Opcode(u8) {
         /// A send.
-        SEND = 0,
+        SEND = wc_opcode::SEND,
         /// A write.
-        WRITE = 1,
+        WRITE = wc_opcode::RDMA_WRITE,
         /// A read.
-        READ = 2,
+        READ = wc_opcode::RDMA_READ,
         /// A compare-and-swap.
-        COMPARE_SWAP = 3,
+        COMPARE_SWAP = wc_opcode::COMP_SWAP,
         /// A fetch-and-add.
-        FETCH_ADD = 4,
+        FETCH_ADD = wc_opcode::FETCH_ADD,
         /// The binding of a memory window.
-        BIND = 5,
+        BIND = wc_opcode::BIND_MW,
         /// The invalidation of a local key.
-        INVALIDATE = 6,
+        INVALIDATE = wc_opcode::LOCAL_INV,
         /// A flush of earlier writes.
         FLUSH = 8,
         /// An atomic write.
-        ATOMIC_WRITE = 9,
+        ATOMIC_WRITE = wc_opcode::ATOMIC_WRITE,
         /// A receive.
-        RECV = 128,
+        RECV = wc_opcode::RECV,
         /// A receive that the peer's write with immediate data used up. Its memory is untouched.
-        RECV_WRITE_IMM = 129,
+        RECV_WRITE_IMM = wc_opcode::RECV_RDMA_WITH_IMM,
     }
 }
 

@@ -2,6 +2,7 @@ use super::open_enum::open_enum;
 use super::{
     CqModerationCaps, Features, OdpCaps, PacketPacingCaps, RssCaps, TagMatchingCaps, TsoCaps,
 };
+use rdma_verbs_sys::uverbs::{atomic_cap, link_layer, mtu, node_type, port_state, transport};
 use std::fmt;
 
 /// The code that drives a device.
@@ -63,19 +64,19 @@ open_enum! {
     #[doc(alias = "ibv_node_type")]
     NodeType(u8) {
         /// An InfiniBand or RoCE adapter.
-        CHANNEL_ADAPTER = 1,
+        CHANNEL_ADAPTER = node_type::CA,
         /// An InfiniBand switch.
-        SWITCH = 2,
+        SWITCH = node_type::SWITCH,
         /// An InfiniBand router.
-        ROUTER = 3,
+        ROUTER = node_type::ROUTER,
         /// An iWARP adapter.
-        RNIC = 4,
+        RNIC = node_type::RNIC,
         /// Cisco usNIC.
-        USNIC = 5,
+        USNIC = node_type::USNIC,
         /// Cisco usNIC on UDP.
-        USNIC_UDP = 6,
+        USNIC_UDP = node_type::USNIC_UDP,
         /// A kind of the vendor's own, such as EFA.
-        UNSPECIFIED = 7,
+        UNSPECIFIED = node_type::UNSPECIFIED,
     }
 }
 
@@ -105,17 +106,17 @@ open_enum! {
     #[doc(alias = "ibv_transport_type")]
     Transport(i8) {
         /// Not one of the others.
-        UNKNOWN = -1,
+        UNKNOWN = transport::UNKNOWN,
         /// InfiniBand or RoCE.
-        INFINIBAND = 0,
+        INFINIBAND = transport::IB,
         /// iWARP.
-        IWARP = 1,
+        IWARP = transport::IWARP,
         /// Cisco usNIC.
-        USNIC = 2,
+        USNIC = transport::USNIC,
         /// Cisco usNIC on UDP.
-        USNIC_UDP = 3,
+        USNIC_UDP = transport::USNIC_UDP,
         /// A transport of the vendor's own, such as EFA.
-        UNSPECIFIED = 4,
+        UNSPECIFIED = transport::UNSPECIFIED,
     }
 }
 
@@ -136,11 +137,11 @@ open_enum! {
     #[doc(alias = "ibv_atomic_cap")]
     AtomicSupport(u32) {
         /// It has none.
-        NONE = 0,
+        NONE = atomic_cap::NONE,
         /// Against this device's own atomics.
-        DEVICE = 1,
+        DEVICE = atomic_cap::HCA,
         /// Against other devices and the CPU too.
-        GLOBAL = 2,
+        GLOBAL = atomic_cap::GLOB,
     }
 }
 
@@ -260,15 +261,15 @@ open_enum! {
     #[doc(alias = "ibv_port_state")]
     PortState(u8) {
         /// The link is down.
-        DOWN = 1,
+        DOWN = port_state::DOWN,
         /// The link is up and waits for a subnet manager.
-        INIT = 2,
+        INIT = port_state::INIT,
         /// Configured, but not yet carrying data.
-        ARMED = 3,
+        ARMED = port_state::ARMED,
         /// Carrying data.
-        ACTIVE = 4,
+        ACTIVE = port_state::ACTIVE,
         /// Active, and recovering from a link error.
-        ACTIVE_DEFER = 5,
+        ACTIVE_DEFER = port_state::ACTIVE_DEFER,
     }
 }
 
@@ -276,11 +277,11 @@ open_enum! {
     /// What a port is cabled to.
     LinkLayer(u8) {
         /// Not reported.
-        UNSPECIFIED = 0,
+        UNSPECIFIED = link_layer::UNSPECIFIED,
         /// InfiniBand.
-        INFINIBAND = 1,
+        INFINIBAND = link_layer::INFINIBAND,
         /// Ethernet: RoCE or iWARP.
-        ETHERNET = 2,
+        ETHERNET = link_layer::ETHERNET,
     }
 }
 
@@ -289,15 +290,15 @@ open_enum! {
     #[doc(alias = "ibv_mtu")]
     Mtu(u8) {
         /// 256 bytes.
-        BYTES_256 = 1,
+        BYTES_256 = mtu::MTU_256,
         /// 512 bytes.
-        BYTES_512 = 2,
+        BYTES_512 = mtu::MTU_512,
         /// 1024 bytes.
-        BYTES_1024 = 3,
+        BYTES_1024 = mtu::MTU_1024,
         /// 2048 bytes.
-        BYTES_2048 = 4,
+        BYTES_2048 = mtu::MTU_2048,
         /// 4096 bytes.
-        BYTES_4096 = 5,
+        BYTES_4096 = mtu::MTU_4096,
     }
 }
 

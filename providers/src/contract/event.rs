@@ -1,4 +1,5 @@
 use super::open_enum::open_enum;
+use rdma_verbs_sys::uverbs::event_type;
 use std::fmt;
 
 open_enum! {
@@ -6,43 +7,43 @@ open_enum! {
     #[doc(alias = "ibv_event_type", alias = "ibv_event_type_str")]
     EventKind(u32) {
         /// A completion queue overran, and lost a completion.
-        CQ_ERR = 0,
+        CQ_ERR = event_type::CQ_ERR,
         /// A queue pair failed, with no request to report it on.
-        QP_FATAL = 1,
+        QP_FATAL = event_type::QP_FATAL,
         /// A queue pair failed because the peer sent an invalid request.
-        QP_REQ_ERR = 2,
+        QP_REQ_ERR = event_type::QP_REQ_ERR,
         /// A queue pair failed because the peer broke its access rights.
-        QP_ACCESS_ERR = 3,
+        QP_ACCESS_ERR = event_type::QP_ACCESS_ERR,
         /// A queue pair that is only ready to receive got its first packet.
-        COMM_EST = 4,
+        COMM_EST = event_type::COMM_EST,
         /// A send queue has drained.
-        SQ_DRAINED = 5,
+        SQ_DRAINED = event_type::SQ_DRAINED,
         /// A queue pair moved to its alternate path.
-        PATH_MIG = 6,
+        PATH_MIG = event_type::PATH_MIG,
         /// A queue pair failed to move to its alternate path.
-        PATH_MIG_ERR = 7,
+        PATH_MIG_ERR = event_type::PATH_MIG_ERR,
         /// The device has failed or gone.
-        DEVICE_FATAL = 8,
+        DEVICE_FATAL = event_type::DEVICE_FATAL,
         /// A port came up.
-        PORT_ACTIVE = 9,
+        PORT_ACTIVE = event_type::PORT_ACTIVE,
         /// A port went down.
-        PORT_ERR = 10,
+        PORT_ERR = event_type::PORT_ERR,
         /// A port's LID changed.
-        LID_CHANGE = 11,
+        LID_CHANGE = event_type::LID_CHANGE,
         /// A port's partition keys changed.
-        PKEY_CHANGE = 12,
+        PKEY_CHANGE = event_type::PKEY_CHANGE,
         /// A port's subnet manager changed.
-        SM_CHANGE = 13,
+        SM_CHANGE = event_type::SM_CHANGE,
         /// A shared receive queue failed.
-        SRQ_ERR = 14,
+        SRQ_ERR = event_type::SRQ_ERR,
         /// A shared receive queue holds fewer receives than its limit.
-        SRQ_LIMIT_REACHED = 15,
+        SRQ_LIMIT_REACHED = event_type::SRQ_LIMIT_REACHED,
         /// A failed queue pair takes no more from its shared receive queue.
-        QP_LAST_WQE_REACHED = 16,
+        QP_LAST_WQE_REACHED = event_type::QP_LAST_WQE_REACHED,
         /// The subnet manager asks clients to register again.
-        CLIENT_REREGISTER = 17,
+        CLIENT_REREGISTER = event_type::CLIENT_REREGISTER,
         /// A port's GID table changed.
-        GID_CHANGE = 18,
+        GID_CHANGE = event_type::GID_CHANGE,
     }
 }
 

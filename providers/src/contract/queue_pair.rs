@@ -1,24 +1,25 @@
 use super::open_enum::open_enum;
 use super::{Access, AckTimeout, AddressVector, Mtu, RnrTimer};
+use rdma_verbs_sys::uverbs::{qp_state, qp_type};
 
 open_enum! {
     /// Where a queue pair is in its life.
     #[doc(alias = "ibv_qp_state")]
     QpState(u8) {
         /// New. It takes no work.
-        RESET = 0,
+        RESET = qp_state::RESET,
         /// Bound to a port. It takes receives.
-        INIT = 1,
+        INIT = qp_state::INIT,
         /// Ready to receive.
-        RTR = 2,
+        RTR = qp_state::RTR,
         /// Ready to send.
-        RTS = 3,
+        RTS = qp_state::RTS,
         /// The send queue drains, and starts nothing new.
-        SQD = 4,
+        SQD = qp_state::SQD,
         /// The send queue has failed.
-        SQE = 5,
+        SQE = qp_state::SQE,
         /// Failed. All work is flushed.
-        ERR = 6,
+        ERR = qp_state::ERR,
     }
 }
 
@@ -27,11 +28,11 @@ open_enum! {
     #[doc(alias = "ibv_qp_type")]
     QpType(u8) {
         /// Reliable connected: every operation, in order, or an error.
-        RC = 2,
+        RC = qp_type::RC,
         /// Unreliable connected: sends and writes, which may be lost without a word.
-        UC = 3,
+        UC = qp_type::UC,
         /// Unreliable datagram: sends of one packet to any peer, which may be lost without a word.
-        UD = 4,
+        UD = qp_type::UD,
     }
 }
 

@@ -1,4 +1,5 @@
 use super::Opcode;
+use rdma_verbs_sys::uverbs::{access_flags, send_flags};
 
 bitflags::bitflags! {
     /// What the device and its peers may do with memory. Reading it locally is always allowed.
@@ -6,27 +7,27 @@ bitflags::bitflags! {
     #[doc(alias = "ibv_access_flags")]
     pub struct Access: u32 {
         /// Receives, reads and atomics may land in it.
-        const LOCAL_WRITE = 1 << 0;
+        const LOCAL_WRITE = access_flags::LOCAL_WRITE;
         /// Peers may write it.
-        const REMOTE_WRITE = 1 << 1;
+        const REMOTE_WRITE = access_flags::REMOTE_WRITE;
         /// Peers may read it.
-        const REMOTE_READ = 1 << 2;
+        const REMOTE_READ = access_flags::REMOTE_READ;
         /// Peers may run atomics on it.
-        const REMOTE_ATOMIC = 1 << 3;
+        const REMOTE_ATOMIC = access_flags::REMOTE_ATOMIC;
         /// Memory windows may be bound to it.
         #[doc(alias = "IBV_ACCESS_MW_BIND")]
-        const WINDOW_BIND = 1 << 4;
+        const WINDOW_BIND = access_flags::MW_BIND;
         /// Of a type 2 window only: peers address it from 0.
-        const ZERO_BASED = 1 << 5;
+        const ZERO_BASED = access_flags::ZERO_BASED;
         /// Of a registration only: pages are not pinned, but brought in as the device needs them.
-        const ON_DEMAND = 1 << 6;
+        const ON_DEMAND = access_flags::ON_DEMAND;
         /// Peers may flush it to global visibility.
         const FLUSH_GLOBAL = 1 << 8;
         /// Peers may flush it to persistence. It must be persistent memory.
         const FLUSH_PERSISTENT = 1 << 9;
         /// Of a registration only: the device may place bytes in any order, which is faster on some
         /// machines. Then only a completion tells that they have all arrived, and no later word does.
-        const RELAXED_ORDERING = 1 << 20;
+        const RELAXED_ORDERING = access_flags::RELAXED_ORDERING;
     }
 }
 
@@ -46,13 +47,13 @@ bitflags::bitflags! {
     #[doc(alias = "ibv_send_flags")]
     pub struct SendFlags: u32 {
         /// Start only when earlier reads and atomics are done.
-        const FENCE = 1 << 0;
+        const FENCE = send_flags::FENCE;
         /// Report success too. Failure is always reported.
-        const SIGNALED = 1 << 1;
+        const SIGNALED = send_flags::SIGNALED;
         /// Wake a receiver that waits for solicited completions only.
-        const SOLICITED = 1 << 2;
+        const SOLICITED = send_flags::SOLICITED;
         /// Copy the data during the post. It needs no key, and is free again at once.
-        const INLINE = 1 << 3;
+        const INLINE = send_flags::INLINE;
     }
 }
 

@@ -137,6 +137,8 @@ abi! {
     /// Transports.
     constants qp_type: u8 = "IB_UVERBS_QPT_" {
         RC = 2,
+        UC = 3,
+        UD = 4,
     }
 
     /// Opcodes of send requests.
