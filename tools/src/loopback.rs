@@ -1,12 +1,13 @@
 //! `--loopback`: this process is the client, and runs its own command line again as the server.
 
 use crate::link::Role;
+use crate::output;
 use anyhow::{Context, Result, ensure};
 use nix::sys::{prctl, signal::Signal};
 use rdma_verbs::Device;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command};
 use std::{env, io};
 
 /// Marks the server, whose standard input is its end of the connection.
@@ -20,16 +21,19 @@ pub fn run(end: impl FnOnce(TcpStream, Role) -> Result<()>) -> Result<()> {
     if env::var_os(SERVER_VARIABLE).is_some() {
         // If the client is gone already, the closed connection ends this process instead.
         prctl::set_pdeathsig(Signal::SIGKILL)?;
+        output::mute();
         return end(io::stdin().as_fd().try_clone_to_owned()?.into(), Role::Server);
     }
     let (near, far) = connected_pair().context("cannot connect over the loopback interface")?;
     let stream = near.try_clone()?;
-    let mut server = Command::new(env::current_exe()?)
+    // Without /proc, only the name that started this program leads to it.
+    let program =
+        env::current_exe().or_else(|error| env::args_os().next().map(Into::into).ok_or(error))?;
+    let mut server = Command::new(program)
         .args(env::args_os().skip(1))
         .env(SERVER_VARIABLE, "1")
         .envs(second_roce_address().map(|address| ("RDMA_VERBS_ROCE", address.to_string())))
         .stdin(OwnedFd::from(far))
-        .stdout(Stdio::null())
         .spawn()
         .context("cannot start the server process")?;
     let result = end(stream, Role::Client);

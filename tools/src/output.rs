@@ -4,7 +4,10 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{array, iter};
+
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
 /// Standard output is a pipe whose reader has left. The program ends, but has not failed.
 #[derive(Debug, thiserror::Error)]
@@ -18,8 +21,16 @@ macro_rules! say {
 
 pub(crate) use say;
 
+/// Drops all later standard output. Unlike a redirection, it needs no /dev/null.
+pub fn mute() {
+    IS_MUTED.store(true, Ordering::Relaxed);
+}
+
 /// Prints a line on standard output.
 pub fn line(text: impl Display) -> Result<()> {
+    if IS_MUTED.load(Ordering::Relaxed) {
+        return Ok(());
+    }
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderGone.into()),
         result => result.context("cannot write to standard output"),

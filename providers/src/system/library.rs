@@ -108,6 +108,13 @@ impl Library {
     }
 
     pub(super) fn load_from(file: &Path) -> Result<Self> {
+        // glibc would load a second C library beside the program's, and the two share no state.
+        if cfg!(target_feature = "crt-static") {
+            return Err(unsupported(
+                "the device needs libibverbs, which a statically linked program cannot load; build \
+                 without `+crt-static`",
+            ));
+        }
         // Plug-ins bind to whichever libibverbs came first, so a second one would find no driver.
         // SAFETY: that is a handle.
         if unsafe { is_own(libc::RTLD_DEFAULT) } {

@@ -1,6 +1,7 @@
 //! Which core each end runs on, and how it waits there.
 
 use crate::link::Role;
+use crate::output;
 use crate::tuning::POLLS_PER_YIELD;
 use crate::watchdog::Watchdog;
 use anyhow::{Context, Result};
@@ -19,10 +20,16 @@ pub fn pin(role: Role) -> Result<()> {
     let cores = allowed()?;
     let mut set = CpuSet::new();
     set.set(cores[usize::from(role == Role::Server) % cores.len()])?;
+    let pin = |id| sched_setaffinity(Pid::from_raw(id), &set).context("cannot pin this process");
     // The device may have threads already, and their work is part of this end's.
-    for thread in fs::read_dir("/proc/self/task").context("cannot list this process's threads")? {
-        let id = thread?.file_name().to_string_lossy().parse()?;
-        sched_setaffinity(Pid::from_raw(id), &set).context("cannot pin this process")?;
+    let Ok(threads) = fs::read_dir("/proc/self/task") else {
+        if role == Role::Client {
+            output::warn("without /proc, the device's own threads are not pinned to a core");
+        }
+        return pin(0);
+    };
+    for thread in threads {
+        pin(thread?.file_name().to_string_lossy().parse()?)?;
     }
     Ok(())
 }

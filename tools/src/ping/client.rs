@@ -32,8 +32,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn source_address(host: &str) -> Result<SocketAddr> {
-    let found = (host, 0).to_socket_addrs().ok().and_then(|mut found| found.next());
-    found.with_context(|| format!("cannot find the source address {host:?}"))
+    let unknown = || format!("cannot find the source address {host:?}");
+    (host, 0).to_socket_addrs().with_context(unknown)?.next().with_context(unknown)
 }
 
 fn play(options: &Options, end: &mut End, round: u64, [text, echo]: [&Region; 2]) -> Result<()> {
