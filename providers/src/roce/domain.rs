@@ -8,8 +8,7 @@ use crate::contract::{
     self, Access, AddressVector, Error, ErrorKind, Features, LocalKey, NewQueuePair,
     NewSharedRecvQueue, QpRequest, RemoteKey, Result, SrqRequest, WindowType, downcast,
 };
-use crate::soft::{Object, Ticket, check_access, fault_in, window_is_bound};
-use std::ptr;
+use crate::soft::{Admission, Object, Ticket, window_is_bound};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -38,15 +37,11 @@ impl contract::ProtectionDomain for ProtectionDomain {
         length: usize,
         access: Access,
     ) -> Result<Box<dyn contract::Registration>> {
-        const VERB: &str = "reg_mr";
-        let port = self.home.enter(VERB)?;
-        let ticket = Some(port.quota.take(VERB, Object::Registration)?);
-        check_access(VERB, access)?;
-        fault_in(VERB, start, length, access)?;
-        let range = (start.expose_provenance() as u64, length as u64);
+        let port = self.home.enter("reg_mr")?;
+        let memory = Admission::new(&port.quota, start, length, access)?;
         // SAFETY: the caller's contract is passed on, and the registration ends when this object does.
-        let keys = unsafe { port.driver.lock().engine.register(self.id, range, access) };
-        Ok(Box::new(Registration { home: self.home.clone(), range, keys, ticket }))
+        let keys = unsafe { port.driver.lock().engine.register(self.id, memory.range, access) };
+        Ok(Box::new(Registration { home: self.home.clone(), memory, keys }))
     }
 
     fn create_qp(&self, request: &QpRequest<'_>) -> Result<NewQueuePair> {
@@ -93,18 +88,15 @@ pub(super) fn route_of(verb: &'static str, home: &Home, path: &AddressVector) ->
 
 struct Registration {
     home: Arc<Home>,
-    /// Its address and its length.
-    range: (u64, u64),
+    memory: Admission,
     keys: (LocalKey, RemoteKey),
-    /// `None` once the registration has ended.
-    ticket: Option<Ticket>,
 }
 
 impl Registration {
     fn end(&mut self) -> Result<()> {
         const VERB: &str = "dereg_mr";
         let port = self.home.enter(VERB)?;
-        let Some(_ticket) = self.ticket.take() else { return Ok(()) };
+        let Some(_ticket) = self.memory.end() else { return Ok(()) };
         let mut state = port.driver.lock();
         let keys = state.engine.keys();
         keys.deregister(self.keys.0);
@@ -132,9 +124,7 @@ impl contract::Registration for Registration {
     ) -> Result<()> {
         const VERB: &str = "rereg_mr";
         let (port, domain) = (self.home.enter(VERB)?, downcast::<ProtectionDomain>(VERB, pd)?.id);
-        check_access(VERB, access)?;
-        let start = ptr::with_exposed_provenance_mut(self.range.0 as usize);
-        fault_in(VERB, start, self.range.1 as usize, access)?;
+        self.memory.check(VERB, access)?;
         let mut state = port.driver.lock();
         let keys = state.engine.keys();
         if keys.has_window_on(self.keys.0) {

@@ -1,25 +1,21 @@
 #![allow(unsafe_code)]
 
 use super::context::ProtectionDomain;
-use super::copy::at;
 use super::host::Host;
 use super::layout::FOREIGN;
 use super::qp::stuck_sender;
 use super::{arena, lock};
 use crate::contract::{self, Access, LocalKey, RemoteKey, Result, downcast};
-use crate::soft::{Object, Ticket, Use, check_access, fault_in, window_is_bound};
+use crate::soft::{Admission, Use, window_is_bound};
 use std::sync::Arc;
 
 pub(super) struct Registration {
     host: Arc<Host>,
     domain: u32,
-    /// Its address and its length.
-    range: (u64, u64),
+    memory: Admission,
     keys: (LocalKey, RemoteKey),
     /// A peer never left it when its rights changed, so its memory is never known to be free.
     is_stuck: bool,
-    /// `None` once the registration has ended.
-    ticket: Option<Ticket>,
 }
 
 impl Registration {
@@ -31,19 +27,16 @@ impl Registration {
         access: Access,
     ) -> Result<Self> {
         host.check_process("reg_mr")?;
-        let ticket = host.quota.take("reg_mr", Object::Registration)?;
-        check_access("reg_mr", access)?;
-        fault_in("reg_mr", start, length, access)?;
+        let memory = Admission::new(&host.quota, start, length, access)?;
         let place = arena::locate(start.addr(), length).unwrap_or(FOREIGN);
-        let range = (start.expose_provenance() as u64, length as u64);
-        let keys = lock(&host.keys).0.issue(&host.device.keys, domain, access, range, place);
-        Ok(Self { host: host.clone(), domain, range, keys, is_stuck: false, ticket: Some(ticket) })
+        let keys = lock(&host.keys).0.issue(&host.device.keys, domain, access, memory.range, place);
+        Ok(Self { host: host.clone(), domain, memory, keys, is_stuck: false })
     }
 
     fn end(&mut self) -> Result<()> {
         let host = &self.host;
         host.check_process("dereg_mr")?;
-        let Some(_ticket) = self.ticket.take() else { return Ok(()) };
+        let Some(_ticket) = self.memory.end() else { return Ok(()) };
         let (key, table) = (self.keys.0, &host.device.keys);
         let (uses, has_window) = {
             let (keys, windows) = &mut *lock(&host.keys);
@@ -99,8 +92,7 @@ impl contract::Registration for Registration {
         const VERB: &str = "rereg_mr";
         self.host.check_process(VERB)?;
         let domain = downcast::<ProtectionDomain>(VERB, pd)?.id;
-        check_access(VERB, access)?;
-        fault_in(VERB, at(self.range.0), self.range.1 as usize, access)?;
+        self.memory.check(VERB, access)?;
         {
             let ((keys, windows), table) = (&mut *lock(&self.host.keys), &self.host.device.keys);
             if windows.is_any_bound_to(table, self.keys.0) {

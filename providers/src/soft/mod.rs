@@ -23,7 +23,7 @@ pub(crate) use keys::{Grant, KeyAllocator, KeyTable, Recent, Rights, Use, Visito
 pub use limits::Limits;
 pub(crate) use limits::{GROUP_MEMBERS, Object, Quota, Ticket, check_srq_depth};
 pub(crate) use matching::{Stretch, stretches};
-pub(crate) use registering::{check_access, fault_in, window_is_bound};
+pub(crate) use registering::{Admission, window_is_bound};
 pub(crate) use retry::{Obstacle, Patience, Verdict};
 pub(crate) use state::accepts_packets;
 pub(crate) use violation::Violation;
