@@ -7,18 +7,20 @@ pub mod cm;
 pub mod completions;
 pub mod contract;
 mod kernel;
+pub mod links;
 pub mod machine;
 mod os;
 pub mod process;
 pub mod queues;
 mod ring;
 pub mod roce;
-pub mod rxe;
+mod rxe;
 pub mod shm;
-pub mod siw;
+mod siw;
 pub mod soft;
 pub mod system;
-pub mod uverbs;
+mod uninherited;
+mod uverbs;
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@
 //! ```
 
 use crate::{Device, Provider, Result};
-use rdma_verbs_providers::machine::links;
+use rdma_verbs_providers::links;
 
 pub use links::Deletion;
 

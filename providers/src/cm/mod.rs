@@ -6,7 +6,6 @@
 //! The caller checks the length of private data, and turns a forked child away.
 
 mod event;
-pub(crate) mod fork;
 mod inbox;
 pub mod roce;
 pub mod shm;

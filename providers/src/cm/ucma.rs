@@ -1,12 +1,12 @@
 //! The kernel's connection manager, which serves every kernel device: InfiniBand, RoCE and iWARP.
 
-use super::fork::Uninherited;
 use super::{Addresses, Event, EventKind, IdOption, Key, Parameters};
 use crate::contract::{
     Access, AckTimeout, AddressVector, Device, Error, ErrorKind, Gid, GlobalRoute, Mtu,
     QpAttributes, QpState, Result, RnrTimer,
 };
 use crate::soft::lock;
+use crate::uninherited::Uninherited;
 use rdma_verbs_sys::ucma::{self, Command, ConnParam, option};
 use rdma_verbs_sys::uverbs::qp_attr_mask as mask;
 use rdma_verbs_sys::{Errno, nldev};

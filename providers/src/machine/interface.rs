@@ -46,14 +46,14 @@ pub(super) fn first_usable() -> Option<String> {
 }
 
 /// Their names, for a message.
-pub(super) fn names() -> String {
+pub(crate) fn names() -> String {
     let Ok(all) = if_nameindex() else { return "others".into() };
     let names = all.iter().map(|one| Quoted(OsStr::from_bytes(one.name().to_bytes())).to_string());
     names.collect::<Vec<_>>().join(", ")
 }
 
 /// Whether the kernel's soft-RoCE is deaf here. It listens in the first namespace only.
-pub(super) fn lacks_roce_socket() -> bool {
+pub(crate) fn lacks_roce_socket() -> bool {
     let is_roce = |socket: &str| {
         socket.split_whitespace().nth(1).is_some_and(|local| local.ends_with(ROCE_PORT))
     };
@@ -72,7 +72,7 @@ pub(crate) fn has_wildcard_roce_socket(like: IpAddr) -> bool {
 const ROCE_PORT: &str = ":12B7";
 
 /// What follows from [`lacks_roce_socket`].
-pub(super) const ROCE_IS_DEAF: &str = "this kernel's rxe sends and receives only in the first \
+pub(crate) const ROCE_IS_DEAF: &str = "this kernel's rxe sends and receives only in the first \
     network namespace; use an interface of that namespace, or siw, or shm0";
 
 /// An interface that was found to exist.

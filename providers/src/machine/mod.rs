@@ -3,9 +3,8 @@
 //! Each fault of the set-up is worded here once, with the command that mends it.
 
 mod absence;
-mod interface;
-pub mod links;
-mod modules;
+pub(crate) mod interface;
+pub(crate) mod modules;
 mod port;
 mod shell;
 

@@ -5,7 +5,7 @@ use crate::contract::{Error, ErrorKind};
 use std::fs;
 use std::path::Path;
 
-pub(super) fn is_loaded(module: &str) -> bool {
+pub(crate) fn is_loaded(module: &str) -> bool {
     Path::new("/sys/module").join(module).exists()
 }
 

@@ -6,8 +6,8 @@
 use super::port::Manager;
 use super::protocol::{Engine, Mad, NEVER, Nanos, Route};
 use super::socket::{Receiver, Sender, Socket};
-use crate::cm::fork::Uninherited;
 use crate::soft::lock;
+use crate::uninherited::Uninherited;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,

@@ -3,7 +3,7 @@
 
 use super::protocol::wire::{MAX_PACKET, UDP_PORT};
 use super::protocol::{Arrival, Burst, Envelope, Link, Route};
-use crate::cm::fork::Uninherited;
+use crate::uninherited::Uninherited;
 use libc::{c_int, cmsghdr, iovec, mmsghdr, sockaddr_in, sockaddr_in6};
 use memmap2::MmapMut;
 use rustix::io::Errno;

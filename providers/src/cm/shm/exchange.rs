@@ -2,13 +2,13 @@
 
 use super::message::{END, Message, READY, REQUEST, RESPONSE};
 use super::trunk::{Role, Trunk};
-use crate::cm::fork::Uninherited;
 use crate::cm::inbox::Inbox;
 use crate::cm::stage::Stage;
 use crate::cm::{Addresses, Event, EventKind, Key, Parameters, reason};
 use crate::contract::AckTimeout;
 use crate::os::random;
 use crate::shm::Address;
+use crate::uninherited::Uninherited;
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 use std::collections::HashMap;

@@ -8,7 +8,6 @@ mod exchange;
 mod message;
 mod trunk;
 
-use super::fork::Uninherited;
 use super::inbox::Inbox;
 use super::stage::{Stage, Terms, free_ports};
 use super::{Addresses, Event, EventKind, IdOption, Key, Parameters};
@@ -19,6 +18,7 @@ use crate::os::random;
 use crate::process::{PerProcess, Process};
 use crate::shm::Address;
 use crate::soft::lock;
+use crate::uninherited::Uninherited;
 use exchange::{Exchange, Record};
 use message::{Message, READY, REQUEST, RESPONSE};
 use rustix::event::epoll::EventFlags;

@@ -2,9 +2,9 @@
 
 use super::message::{Message, VERSION};
 use crate::cm::Key;
-use crate::cm::fork::Uninherited;
 use crate::cm::inbox::Inbox;
 use crate::shm::{Address, message};
+use crate::uninherited::Uninherited;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SocketFlags};

@@ -38,7 +38,7 @@ extern "C" fn in_child() {
 /// A descriptor that a forked child does not have.
 pub(crate) struct Uninherited {
     fd: RawFd,
-    pub(super) owner: Process,
+    pub(crate) owner: Process,
 }
 
 impl Uninherited {

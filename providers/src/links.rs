@@ -1,7 +1,7 @@
 //! Makes and deletes the kernel's software devices.
 
-use super::{Quoted, interface, modules};
 use crate::contract::{DeviceInfo, Error, ErrorKind, Provider, Result};
+use crate::machine::{Quoted, interface, modules};
 use rdma_verbs_sys::Errno;
 use rdma_verbs_sys::nldev::Socket;
 use std::collections::BTreeSet;
