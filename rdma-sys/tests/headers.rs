@@ -1,4 +1,5 @@
-//! Checks every size, offset and constant of the crate against the system's C headers.
+//! Checks every size, offset and constant of the crate against the system's C headers, and
+//! the kernel's part against those of aarch64.
 
 use std::path::Path;
 use std::process::Command;
@@ -35,37 +36,41 @@ fn main() {
         checks(IN_KERNEL_HEADERS),
         checks(SINCE_LINUX_6_2)
     );
-    let trials = vec![
-        against("kernel_headers", KERNEL_HEADERS, "linux-libc-dev", &kernel),
-        against(
-            "verbs_header",
-            &["infiniband/verbs.h"],
-            "libibverbs-dev",
-            &checks(IN_VERBS_HEADER),
-        ),
+    let native = env::var("CC").unwrap_or_else(|_| "cc".into());
+    let kernel_headers = (KERNEL_HEADERS, "linux-libc-dev");
+    let verbs_header = (&["infiniband/verbs.h"][..], "libibverbs-dev");
+    let mut trials = vec![
+        against("kernel_headers", &native, kernel_headers, &kernel),
+        against("verbs_header", &native, verbs_header, &checks(IN_VERBS_HEADER)),
         Trial::test("nothing_bypasses_the_record", || {
             find_bypasses(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
         }),
     ];
+    // Rust lays integers out alike on both. libibverbs' structs also hold a mutex, whose size
+    // differs, so only `cargo xtask cross` can check those.
+    if cfg!(target_arch = "x86_64") {
+        let compiler = "aarch64-linux-gnu-gcc";
+        trials.push(against("aarch64_kernel_headers", compiler, kernel_headers, &kernel));
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 
-/// A trial of `checks` against `headers`. Without them it is skipped, except in CI.
-fn against(name: &str, headers: &[&str], package: &str, checks: &str) -> Trial {
+/// A trial of `checks` against a package's headers. Without them it is skipped, except in CI.
+fn against(name: &str, compiler: &str, (headers, package): (&[&str], &str), checks: &str) -> Trial {
     let mut source = String::from("#include <stddef.h>\n");
     source.extend(headers.iter().map(|header| format!("#include <{header}>\n")));
-    let skip = compile(&source).is_err() && env::var("CI").as_deref() != Ok("true");
+    let skip = compile(compiler, &source).is_err() && env::var("CI").as_deref() != Ok("true");
     if skip {
-        eprintln!("{name} is skipped: it needs a C compiler and the headers of {package}");
+        eprintln!("{name} is skipped: it needs `{compiler}` and the headers of {package}");
     }
     source += checks;
-    Trial::test(name, move || compile(&source)).with_ignored_flag(skip)
+    let compiler = compiler.to_owned();
+    Trial::test(name, move || compile(&compiler, &source)).with_ignored_flag(skip)
 }
 
-fn compile(source: &str) -> Result<(), Failed> {
+fn compile(compiler: &str, source: &str) -> Result<(), Failed> {
     let file = tempfile::Builder::new().suffix(".c").tempfile()?;
     fs::write(&file, source)?;
-    let compiler = env::var("CC").unwrap_or_else(|_| "cc".into());
     let mut words = compiler.split_whitespace();
     let output = Command::new(words.next().unwrap_or("cc"))
         .args(words)
