@@ -5,7 +5,9 @@ mod bench;
 mod capi;
 mod cargo;
 mod conda;
+mod cross;
 mod guest;
+mod package;
 mod process;
 mod test;
 
@@ -32,8 +34,13 @@ enum Task {
     Bench(bench::Suite),
     /// Build libibverbs.so.1 and librdmacm.so.1, and print their folder
     Capi,
+    /// Build for another target, with the oldest Rust that is supported
+    #[command(subcommand)]
+    Cross(cross::Target),
     /// Run a command on real rxe and siw, in a QEMU guest that sees this machine's files
     Guest(GuestOptions),
+    /// Package the published crates, and build and run them as a user would
+    Package(package::Options),
     /// Run the lints, the host tests, and the device suite in a guest for each kernel
     Test(test::Options),
 }
@@ -74,7 +81,9 @@ fn main() -> ExitCode {
             println!("{}", folder.display());
             ExitCode::SUCCESS
         }),
+        Task::Cross(target) => cross::run(&target).map(|()| ExitCode::SUCCESS),
         Task::Guest(options) => run_guest(options),
+        Task::Package(options) => package::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Test(options) => Ok(test::run(&options)),
     };
     result.unwrap_or_else(|error| {

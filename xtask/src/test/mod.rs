@@ -16,13 +16,16 @@ use self::counts::Counts;
 use self::device_suite::DeviceSuite;
 use self::report::Report;
 use crate::guest::{self, Guest, Kernel};
-use crate::{TimeLimit, apt, cargo};
+use crate::{TimeLimit, apt, cargo, package};
 
 /// The peers and headers that tests and benches compare against.
 pub const PACKAGES: &[&str] = &[
     "gcc",
+    "gcc-aarch64-linux-gnu",
+    "git",
     "ibverbs-providers",
     "ibverbs-utils",
+    "libc6-dev-arm64-cross",
     "libfabric-bin",
     "libibverbs-dev",
     "librdmacm-dev",
@@ -130,6 +133,9 @@ fn run_on_host(report: &mut Report, suite: Option<&DeviceSuite>, test_arguments:
     report.run("unit and doc tests", |counts| host_tests(test_arguments, counts));
     if let Some(suite) = suite {
         report.run("device suite on the host", |counts| suite.run_here(test_arguments, counts));
+    }
+    if test_arguments.is_empty() {
+        report.run("packages", |_| package::run(&package::Options::default()));
     }
 }
 
