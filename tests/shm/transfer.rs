@@ -15,6 +15,7 @@ const SIZES: [usize; 10] = [0, 1, 8, 48, 49, 4099, BOUNCE - 1, BOUNCE, BOUNCE + 
 
 pub fn add(suite: &mut Suite) {
     cases_in_every_mode!(suite: every_operation, target_sleeps_through_one_sided_work);
+    cases_in_every_mode!(suite: unpolled_messages_stay_apart, messages_land_before_deregistration);
     cases!(suite: every_operation_with_membarrier_refused_at_one_end);
     cases_at_both_levels!(suite: sleeping_waiter_is_woken);
 }
@@ -33,6 +34,64 @@ fn every_operation_with_membarrier_refused_at_one_end(device: &Device) -> Result
         }
         take_turns(line, device, Mode::Library)?;
         rally::<Safe>(line, device)
+    })
+}
+
+/// Each round is several times what the spool holds.
+fn unpolled_messages_stay_apart(device: &Device, mode: Mode) -> Result<()> {
+    in_both(|line| {
+        let mut end: Safe = line.connect(device, &steady().depth(64))?;
+        for round in 0..4 {
+            let message = |id| pattern(round * 64 + id, 1 + (id * 7919 + round) as usize % 20_000);
+            if is_first() {
+                line.meet()?;
+                for id in 0..64 {
+                    end.post(id, Op::Send, mode.holding(end.pd(), &message(id))?.all())?;
+                    end.succeeds(id);
+                }
+                line.meet()?;
+                continue;
+            }
+            let sinks: Result<Vec<_>> = (0..64).map(|_| mode.blank(end.pd(), 20_000)).collect();
+            let sinks = sinks?;
+            (0..).zip(&sinks).try_for_each(|(id, sink)| end.recv(id, sink.all()))?;
+            line.meet()?;
+            line.meet()?;
+            for (id, sink) in (0..).zip(&sinks) {
+                assert_eq!(end.succeeds(id).length, message(id).len());
+                sink.assert_holds(&message(id));
+            }
+        }
+        line.meet()
+    })
+}
+
+/// A C program frees its memory at that point, and closes its queue pair later.
+#[allow(unsafe_code)]
+fn messages_land_before_deregistration(device: &Device, mode: Mode) -> Result<()> {
+    in_both(|line| {
+        let mut end: Raw = line.connect(device, &steady())?;
+        for message in [pattern(1, 40), pattern(2, 4000)] {
+            let memory = mode.region(end.pd(), message.len())?;
+            if is_first() {
+                memory.write(0, &message)?;
+                line.meet()?;
+                end.post(1, Op::Send, std::slice::from_ref(&memory))?;
+                end.succeeds(1);
+                line.meet()?;
+                continue;
+            }
+            // SAFETY: the device may use a region at any time, until its registration has ended.
+            unsafe { end.qp.post_recv(1, &[memory.sge()?]) }?;
+            line.meet()?;
+            line.meet()?;
+            let mut memory = memory.into_memory()?;
+            assert_bytes(&memory[..message.len()], &message);
+            memory.fill(0);
+            end.succeeds(1);
+            assert!(memory.iter().all(|byte| *byte == 0));
+        }
+        line.meet()
     })
 }
 

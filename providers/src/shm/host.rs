@@ -165,15 +165,20 @@ impl Host {
     /// `for_receives`, senders stop trusting what was checked when receives were posted, too.
     pub(super) fn await_senders(&self, domain: u32, for_receives: bool) -> bool {
         let qps = self.qps(|qp| qp.domain == domain || qp.visitor().recv_domain == domain);
-        for qp in qps
-            .iter()
-            .filter(|qp| for_receives && qp.recv.pool().is_none() && qp.recv.has_outstanding())
-        {
+        // A pool's receives are checked again as they complete.
+        let receives = |qp: &&Arc<Qp>| qp.recv.pool().is_none() && qp.recv.has_outstanding();
+        let receivers = || qps.iter().filter(|qp| for_receives && receives(qp));
+        for qp in receivers() {
             qp.block.change_door(|door| Some(door.with(Door::STRICT)));
         }
         Fences::heavy();
         let deadline = Instant::now() + SENDER_TIMEOUT;
-        qps.iter().all(|qp| qp.await_sender(deadline))
+        let have_left = qps.iter().all(|qp| qp.await_sender(deadline));
+        // A message that waits for the poller to place it must land while the memory is registered.
+        for qp in receivers().filter(|qp| qp.has_arrival()) {
+            qp.recv.seat.cq.drain(qp.recv.seat.number, false, || {});
+        }
+        have_left
     }
 
     pub(super) fn qp(&self, number: u32) -> Option<Arc<Qp>> {

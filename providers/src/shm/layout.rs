@@ -17,6 +17,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 pub(super) const CELL_BYTES: u32 = (CELL_WORDS * size_of::<u64>()) as u32;
 /// The bytes that one mailbox request moves.
 pub(super) const BOUNCE_BYTES: u32 = 256 << 10;
+/// A power of two. See `spool`.
+pub(super) const SPOOL_BYTES: u32 = 128 << 10;
 /// The `place` of a registration that is not in the arena.
 pub(super) const FOREIGN: u64 = u64::MAX;
 
@@ -158,6 +160,7 @@ pub(super) mod kind {
     pub(crate) const ROUTED: u32 = 1 << 4;
     /// A key has been invalidated. It takes the place of immediate data.
     pub(crate) const INVALIDATED: u32 = 1 << 3;
+    /// The poller places it: from its cell, or from the spool if it is too long for that.
     pub(crate) const IN_CELL: u32 = 1 << 2;
     pub(crate) const IMM: u32 = 1 << 1;
     pub(crate) const WRITE: u32 = 1 << 0;
@@ -191,6 +194,8 @@ pub(super) struct Header {
     marks: Apart<[Mark; 32]>,
     pub(super) credit: Apart<Credit>,
     pub(super) mailbox: Apart<Mailbox>,
+    /// The position up to which the poller has emptied the spool.
+    pub(super) spool_freed: Apart<AtomicU32>,
 }
 
 /// What a sender must know in order to attach: the same facts that a wire would check.
@@ -246,7 +251,7 @@ impl Piece {
     }
 }
 
-/// The sizes of a queue pair's block: a header, then cells, descriptors and the bounce buffer.
+/// The sizes of a queue pair's block: a header, then cells, descriptors, the bounce buffer and the spool.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) slots: u32,
@@ -272,7 +277,7 @@ impl Shape {
     }
 
     pub(super) fn bytes(self) -> usize {
-        self.bounce() + BOUNCE_BYTES as usize
+        self.bounce() + (BOUNCE_BYTES + SPOOL_BYTES) as usize
     }
 }
 
@@ -333,6 +338,11 @@ impl QpBlock {
     /// [`BOUNCE_BYTES`] that belong to whichever side the mailbox waits for.
     pub(super) fn bounce(&self) -> *mut u8 {
         self.header.as_ptr().cast::<u8>().wrapping_add(self.shape.bounce())
+    }
+
+    /// The byte of the spool at a position.
+    pub(super) fn spool(&self, position: u32) -> *mut u8 {
+        self.bounce().wrapping_add((BOUNCE_BYTES + position % SPOOL_BYTES) as usize)
     }
 }
 

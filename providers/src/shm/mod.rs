@@ -43,6 +43,7 @@ mod requester;
 mod send;
 mod send_side;
 mod server;
+mod spool;
 mod srq;
 mod weak_map;
 mod window;

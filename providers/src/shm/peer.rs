@@ -12,6 +12,7 @@ use super::link::Link;
 use super::message::Description;
 use super::pool_block::PoolBlock;
 use super::protocol::{Busy, Mark};
+use super::spool::Spooler;
 use crate::contract::Sge;
 use crate::process::Process;
 use crate::soft::{Faults, Grant, KeyTable, Obstacle, Recent, Stretch, Violation, Visitor};
@@ -80,6 +81,7 @@ pub(super) struct Peer {
     /// The bytes of the present request that have been moved.
     pub(super) moved: u32,
     pub(super) errand: Errand,
+    pub(super) spooler: Spooler,
     pub(super) link: Arc<Link>,
     pub(super) bell: Arc<Bell>,
     pub(super) member: u32,
@@ -128,6 +130,7 @@ impl Peer {
             claimed: None,
             moved: 0,
             errand: Errand::None,
+            spooler: Spooler::default(),
             bell: link.bell(description.board_offset, channel)?,
             link,
             member: description.member,
@@ -189,6 +192,7 @@ impl Peer {
             self.epoch = Some(door.epoch());
             self.mark = self.block.mark(door.epoch());
             self.next = self.block.first_receive.load(Ordering::Relaxed);
+            self.spooler = Spooler::attach(&self.block);
         }
         // After a reset it is another connection's.
         if self.epoch != Some(door.epoch()) {

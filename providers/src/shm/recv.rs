@@ -8,6 +8,7 @@ use super::layout::{Apart, CELL_BYTES, Door, failed_kind, kind, status_of};
 use super::pool::Pool;
 use super::protocol::Arrival;
 use super::qp::Qp;
+use super::spool::unspool;
 use crate::completions::Outlet;
 use crate::contract::{
     LocalKey, Opcode, QpState, RecvRing, RemoteKey, Sge, Status, WorkCompletion,
@@ -134,8 +135,14 @@ impl Qp {
                     let length = arrival.length.min(receive.length.load(Ordering::Relaxed));
                     let to = at(receive.address.load(Ordering::Relaxed));
                     // SAFETY: the receive is outstanding, so its first piece is ours to write, and the
-                    // length is within both that and a cell.
-                    unsafe { copy(cell.payload.as_ptr().cast(), to, length as usize) };
+                    // length is within that.
+                    unsafe {
+                        if length <= CELL_BYTES {
+                            copy(cell.payload.as_ptr().cast(), to, length as usize);
+                        } else {
+                            unspool(&self.block, cell, to, length);
+                        }
+                    }
                 }
                 Some(completion(receive.id.load(Ordering::Relaxed), arrival, qp_number))
             },
@@ -168,7 +175,7 @@ impl RecvQueue {
         let reach = Sge { length: first.length.min(CELL_BYTES), ..first };
         let valid = self.recent.covers(self.qp.keys(), Rights::LOCAL_WRITE, reach)
             || self.look_up(reach.address, reach.length, reach.key);
-        let from_cell = if valid { reach.length } else { 0 };
+        let writable = if valid { first.length } else { 0 };
         let (qp, index) = (&*self.qp, self.staged);
         let descriptor = qp.block.descriptor(index);
         // SAFETY: there is one for each of the block's slots.
@@ -180,8 +187,8 @@ impl RecvQueue {
         }
         receive.id.store(id, Ordering::Relaxed);
         receive.address.store(first.address, Ordering::Relaxed);
-        receive.length.store(from_cell, Ordering::Relaxed);
-        (self.staged, self.shortest) = (index.wrapping_add(1), self.shortest.min(from_cell));
+        receive.length.store(writable, Ordering::Relaxed);
+        (self.staged, self.shortest) = (index.wrapping_add(1), self.shortest.min(writable));
     }
 
     #[inline(never)]

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::copy::{Action, at, copy};
+use super::foreign::Errand;
 use super::layout::{CELL_BYTES, Piece, kind};
 use super::peer::{Peer, Stop, slowly};
 use super::protocol::Arrival;
@@ -236,6 +237,13 @@ impl Peer {
             }
             let far = Sge { length, ..first };
             if length > CELL_BYTES {
+                let is_new = self.moved == 0 && self.errand == Errand::None;
+                if !QUICK && !POOLED && is_new && self.admit::<QUICK>(Action::Deliver, far)?.is_none()
+                    // SAFETY: the caller's contract is passed on.
+                    && unsafe { self.spool(length, pieces) }
+                {
+                    return Ok(kind::IN_CELL);
+                }
                 // SAFETY: the caller's contract is passed on.
                 return unsafe { self.transfer_whole::<QUICK>(Action::Deliver, pieces, far) }
                     .map(|()| 0);
