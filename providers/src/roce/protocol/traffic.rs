@@ -39,11 +39,19 @@ pub(super) struct Agenda {
     deadline: Nanos,
     /// Counts the times that the port has been attended to.
     turn: u64,
+    /// The turn and the peer of the last reliable post.
+    last_post: Option<(u64, IpAddr)>,
 }
 
 impl Default for Agenda {
     fn default() -> Self {
-        Self { ready: VecDeque::new(), timed: Vec::new(), deadline: NEVER, turn: 1 }
+        Self {
+            ready: VecDeque::new(),
+            timed: Vec::new(),
+            deadline: NEVER,
+            turn: 1,
+            last_post: None,
+        }
     }
 }
 
@@ -116,10 +124,15 @@ impl Engine {
         qp.is_talking = true;
         self.agenda.enlist(qp);
         let is_alone = match qp.terms.is_reliable() {
-            true => qp.requester.acked == qp.requester.sent,
+            true => {
+                // Packets for one peer share a burst, whichever queue pairs they belong to.
+                let post = Some((self.agenda.turn, qp.terms.route.peer));
+                std::mem::replace(&mut self.agenda.last_post, post) != post
+                    && qp.requester.acked == qp.requester.sent
+            }
             false => std::mem::replace(&mut qp.posted_in, self.agenda.turn) != self.agenda.turn,
         };
-        is_alone || qp.requester.unsent().is_multiple_of(BATCH)
+        is_alone || qp.requester.unsent().is_multiple_of(BATCH) || self.agenda.ready.len() >= BATCH
     }
 
     /// Takes a UDP payload from anyone. `likely_id` is a guess at its IPv4 id.
