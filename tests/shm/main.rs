@@ -17,6 +17,7 @@ mod observe;
 mod peer;
 mod shared;
 mod snare;
+mod tandem;
 mod traffic;
 mod transfer;
 mod unreliable;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         descriptors::add,
         unreliable::add,
         footprint::add,
+        tandem::add,
         traffic::add,
         transfer::add,
         failure::add,

@@ -1,4 +1,4 @@
-//! Memory that stops its process when it is read, so that a sender is caught holding a receive.
+//! Memory that stops its process when it is touched, so that the process is caught in a copy.
 #![allow(unsafe_code)]
 
 use anyhow::ensure;
@@ -17,7 +17,8 @@ extern "C" fn stop_here(_: libc::c_int) {
     // SAFETY: both are system calls, and the page is the snare's own.
     unsafe {
         libc::raise(libc::SIGSTOP);
-        libc::mprotect(PAGE.load(Ordering::Relaxed), LENGTH, libc::PROT_READ);
+        let page = PAGE.swap(ptr::null_mut(), Ordering::Relaxed);
+        libc::mprotect(page, LENGTH, libc::PROT_READ | libc::PROT_WRITE);
     }
 }
 
@@ -30,14 +31,24 @@ pub fn bait() -> Vec<u8> {
 pub fn snare(pd: &ProtectionDomain) -> Result<Region> {
     let mut mapping = MmapMut::map_anon(LENGTH)?;
     mapping.copy_from_slice(&bait());
-    let page = mapping.as_mut_ptr().cast();
-    PAGE.store(page, Ordering::Relaxed);
+
     let region = rdma_verbs::Memory::from(mapping).into_region(pd, Access::empty());
     let region = region.map_err(|rejected| rejected.error)?;
-    // SAFETY: the handler makes the page readable again, and a region lends no references.
+    lay(&region).map(|()| region)
+}
+
+/// Makes a snare of the page that `region` starts with, for this process alone.
+pub fn lay(region: &Region) -> Result<()> {
+    let page = region.as_ptr().cast();
+    PAGE.store(page, Ordering::Relaxed);
+    // SAFETY: the handler makes the page usable again, and a region lends no references.
     unsafe {
         signal(Signal::SIGSEGV, SigHandler::Handler(stop_here))?;
         ensure!(libc::mprotect(page, LENGTH, libc::PROT_NONE) == 0, "mprotect failed");
     }
-    Ok(region)
+    Ok(())
+}
+
+pub fn has_sprung() -> bool {
+    PAGE.load(Ordering::Relaxed).is_null()
 }

@@ -4,6 +4,7 @@
 
 use super::copy::{Action, at, copy};
 use super::layout::BOUNCE_BYTES;
+use super::link::Link;
 use super::peer::{Peer, SILENCE, Stop};
 use crate::contract::Sge;
 use crate::soft::Stretch;
@@ -45,39 +46,13 @@ impl Peer {
             // SAFETY: the caller vouches for both ranges.
             self.moved += unsafe {
                 if by_kernel {
-                    self.copy_by_kernel(action, local, far)
+                    self.link.copy_by_kernel(action, local, self.owners_address(far.address), left)
                 } else {
                     self.delegate(action, local, far)
                 }
             }?;
         }
         Ok(())
-    }
-
-    /// Returns the bytes moved, which are none if the kernel forbids it.
-    unsafe fn copy_by_kernel(&self, action: Action, local: *mut u8, far: Sge) -> Result<u32, Stop> {
-        let range =
-            |start: *mut u8, length| libc::iovec { iov_base: start.cast(), iov_len: length };
-        let length = far.length as usize;
-        // The kernel takes ranges in order, so the end of a write lands last.
-        let body = if action == Action::Write { length.saturating_sub(8) } else { 0 };
-        let start = at(self.owners_address(far.address));
-        let remote = [range(start, body), range(start.wrapping_add(body), length - body)];
-        let call =
-            if action.is_outgoing() { libc::process_vm_writev } else { libc::process_vm_readv };
-        // SAFETY: the caller vouches for the local range, and the kernel checks the other.
-        let copied = self.link.pid.map(|pid| unsafe {
-            call(pid.as_raw_pid(), &range(local, length), 1, remote.as_ptr(), 2, 0)
-        });
-        match (copied, io::Error::last_os_error().raw_os_error()) {
-            (Some(copied @ 1..), _) => Ok(copied as u32),
-            (Some(_), Some(libc::ESRCH)) => Err(SILENCE),
-            (Some(_), Some(libc::EFAULT)) => Err(Stop::Broke(action.violation())),
-            _ => {
-                self.link.copy_forbidden.store(true, Ordering::Relaxed);
-                Ok(0)
-            }
-        }
     }
 
     /// Whether the agent carried out the errand. Nothing else may happen to the request before it answers.
@@ -100,7 +75,7 @@ impl Peer {
                 unsafe { copy(local, self.block.bounce(), far.length as usize) };
             }
             self.block.mailbox.ask(self.door, action, far);
-            self.errand = Errand::Written;
+            (self.errand, self.errand_bytes) = (Errand::Written, far.length);
         }
         let done = self.await_errand()?;
         self.errand = Errand::None;
@@ -111,6 +86,44 @@ impl Peer {
             // SAFETY: as above; the answer has handed the bounce buffer back.
             unsafe { copy(self.block.bounce(), local, far.length as usize) };
         }
-        Ok(far.length)
+        Ok(self.errand_bytes)
+    }
+}
+
+impl Link {
+    /// Returns the bytes moved, which are none if the kernel forbids it.
+    ///
+    /// # Safety
+    ///
+    /// The local range is the device's.
+    pub(super) unsafe fn copy_by_kernel(
+        &self,
+        action: Action,
+        local: *mut u8,
+        far: u64,
+        length: u32,
+    ) -> Result<u32, Stop> {
+        let range =
+            |start: *mut u8, length| libc::iovec { iov_base: start.cast(), iov_len: length };
+        let length = length as usize;
+        // The kernel takes ranges in order, so the end of a write lands last.
+        let body = if action == Action::Write { length.saturating_sub(8) } else { 0 };
+        let start = at(far);
+        let remote = [range(start, body), range(start.wrapping_add(body), length - body)];
+        let call =
+            if action.is_outgoing() { libc::process_vm_writev } else { libc::process_vm_readv };
+        // SAFETY: the caller vouches for the local range, and the kernel checks the other.
+        let copied = self.pid.map(|pid| unsafe {
+            call(pid.as_raw_pid(), &range(local, length), 1, remote.as_ptr(), 2, 0)
+        });
+        match (copied, io::Error::last_os_error().raw_os_error()) {
+            (Some(copied @ 1..), _) => Ok(copied as u32),
+            (Some(_), Some(libc::ESRCH)) => Err(SILENCE),
+            (Some(_), Some(libc::EFAULT)) => Err(Stop::Broke(action.violation())),
+            _ => {
+                self.copy_forbidden.store(true, Ordering::Relaxed);
+                Ok(0)
+            }
+        }
     }
 }

@@ -175,7 +175,7 @@ impl Host {
         let deadline = Instant::now() + SENDER_TIMEOUT;
         let have_left = qps.iter().all(|qp| qp.await_sender(deadline));
         // A message that waits for the poller to place it must land while the memory is registered.
-        for qp in receivers().filter(|qp| qp.has_arrival()) {
+        for qp in receivers().filter(|qp| qp.block.offer.stands() || qp.has_arrival()) {
             qp.recv.seat.cq.drain(qp.recv.seat.number, false, || {});
         }
         have_left

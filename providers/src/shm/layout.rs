@@ -6,6 +6,7 @@
 use super::claims::Tray;
 use super::mailbox::Mailbox;
 use super::protocol::{self, CELL_WORDS, Cell, Credit, Mark, Watch};
+use super::tandem::Offer;
 use crate::contract::{LocalKey, Mapping, QpState, Sge, Status};
 use crate::soft::{KeyTable, Limits, Rights};
 use memmap2::MmapRaw;
@@ -19,6 +20,8 @@ pub(super) const CELL_BYTES: u32 = (CELL_WORDS * size_of::<u64>()) as u32;
 pub(super) const BOUNCE_BYTES: u32 = 256 << 10;
 /// A power of two. See `spool`.
 pub(super) const SPOOL_BYTES: u32 = 128 << 10;
+/// The parts in which two cores copy a message. See `tandem`.
+pub(super) const CHUNK_BYTES: u32 = 64 << 10;
 /// The `place` of a registration that is not in the arena.
 pub(super) const FOREIGN: u64 = u64::MAX;
 
@@ -196,6 +199,7 @@ pub(super) struct Header {
     pub(super) mailbox: Apart<Mailbox>,
     /// The position up to which the poller has emptied the spool.
     pub(super) spool_freed: Apart<AtomicU32>,
+    pub(super) offer: Apart<Offer>,
 }
 
 /// What a sender must know in order to attach: the same facts that a wire would check.
@@ -251,7 +255,8 @@ impl Piece {
     }
 }
 
-/// The sizes of a queue pair's block: a header, then cells, descriptors, the bounce buffer and the spool.
+/// The sizes of a queue pair's block: a header, then cells, descriptors, the bounce buffer, the spool
+/// and a spare chunk.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) slots: u32,
@@ -277,7 +282,7 @@ impl Shape {
     }
 
     pub(super) fn bytes(self) -> usize {
-        self.bounce() + (BOUNCE_BYTES + SPOOL_BYTES) as usize
+        self.bounce() + (BOUNCE_BYTES + SPOOL_BYTES + CHUNK_BYTES) as usize
     }
 }
 
@@ -338,6 +343,11 @@ impl QpBlock {
     /// [`BOUNCE_BYTES`] that belong to whichever side the mailbox waits for.
     pub(super) fn bounce(&self) -> *mut u8 {
         self.header.as_ptr().cast::<u8>().wrapping_add(self.shape.bounce())
+    }
+
+    /// Room for [`CHUNK_BYTES`].
+    pub(super) fn spare(&self) -> *mut u8 {
+        self.spool(0).wrapping_add(SPOOL_BYTES as usize)
     }
 
     /// The byte of the spool at a position.

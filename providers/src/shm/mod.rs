@@ -45,6 +45,7 @@ mod send_side;
 mod server;
 mod spool;
 mod srq;
+mod tandem;
 mod weak_map;
 mod window;
 

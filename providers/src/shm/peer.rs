@@ -13,7 +13,7 @@ use super::message::Description;
 use super::pool_block::PoolBlock;
 use super::protocol::{Busy, Mark};
 use super::spool::Spooler;
-use crate::contract::Sge;
+use crate::contract::{LocalKey, Sge};
 use crate::process::Process;
 use crate::soft::{Faults, Grant, KeyTable, Obstacle, Recent, Stretch, Violation, Visitor};
 use memmap2::MmapRaw;
@@ -81,7 +81,11 @@ pub(super) struct Peer {
     /// The bytes of the present request that have been moved.
     pub(super) moved: u32,
     pub(super) errand: Errand,
+    /// What it moves, which may be less than the stretch that takes its answer.
+    pub(super) errand_bytes: u32,
     pub(super) spooler: Spooler,
+    /// The key of the last long message.
+    pub(super) long_source: LocalKey,
     pub(super) link: Arc<Link>,
     pub(super) bell: Arc<Bell>,
     pub(super) member: u32,
@@ -130,7 +134,9 @@ impl Peer {
             claimed: None,
             moved: 0,
             errand: Errand::None,
+            errand_bytes: 0,
             spooler: Spooler::default(),
+            long_source: LocalKey::default(),
             bell: link.bell(description.board_offset, channel)?,
             link,
             member: description.member,
@@ -193,6 +199,7 @@ impl Peer {
             self.mark = self.block.mark(door.epoch());
             self.next = self.block.first_receive.load(Ordering::Relaxed);
             self.spooler = Spooler::attach(&self.block);
+            self.block.offer.end();
         }
         // After a reset it is another connection's.
         if self.epoch != Some(door.epoch()) {

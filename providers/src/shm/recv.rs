@@ -111,7 +111,16 @@ impl Qp {
         // Before the cells: once it says FLUSH, no further cell will come.
         let flush = self.block.door().has(Door::FLUSH);
         // The empty poll ends here.
-        if first == submitted || self.block.cell(first).arrival(first).is_none() && !flush {
+        if first == submitted {
+            return;
+        } else if self.block.cell(first).arrival(first).is_none() && !flush {
+            if self.block.offer.stands() {
+                std::hint::cold_path();
+                let Posted { address, length, .. } = &self.recv.receives[self.block.slot(first)];
+                let sink = (address.load(Ordering::Relaxed), length.load(Ordering::Relaxed));
+                // SAFETY: the caller holds the roster, and the receive is outstanding.
+                unsafe { self.help(first, sink) };
+            }
             return;
         }
         if flush && Arc::ptr_eq(&self.send.seat.cq, &self.recv.seat.cq) {

@@ -7,6 +7,7 @@ use super::layout::{CELL_BYTES, Piece, kind};
 use super::peer::{Peer, Stop, slowly};
 use super::protocol::Arrival;
 use super::qp::Qp;
+use super::tandem::LONG;
 use crate::contract::{
     FlushExtent, LocalKey, Placement, RemoteAddress, RemoteKey, SendFlags, SendOperation, Sge,
 };
@@ -237,16 +238,17 @@ impl Peer {
             }
             let far = Sge { length, ..first };
             if length > CELL_BYTES {
-                let is_new = self.moved == 0 && self.errand == Errand::None;
-                if !QUICK && !POOLED && is_new && self.admit::<QUICK>(Action::Deliver, far)?.is_none()
-                    // SAFETY: the caller's contract is passed on.
-                    && unsafe { self.spool(length, pieces) }
-                {
-                    return Ok(kind::IN_CELL);
+                if length >= LONG {
+                    slowly::<QUICK>()?;
                 }
                 // SAFETY: the caller's contract is passed on.
-                return unsafe { self.transfer_whole::<QUICK>(Action::Deliver, pieces, far) }
-                    .map(|()| 0);
+                return unsafe {
+                    if !QUICK && !POOLED && self.moved == 0 && self.errand == Errand::None {
+                        self.begin_delivery(pieces, far)
+                    } else {
+                        self.transfer_whole::<QUICK>(Action::Deliver, pieces, far).map(|()| 0)
+                    }
+                };
             }
             // The poller places it, in the bytes that were checked when the receive was posted.
             self.admit::<QUICK>(
@@ -261,6 +263,21 @@ impl Peer {
             end = end.wrapping_add(piece.length as usize);
         }
         Ok(kind::IN_CELL)
+    }
+
+    /// Picks the way to a receive of the connection's own, and returns the cell's kind.
+    #[inline(never)]
+    unsafe fn begin_delivery(&mut self, pieces: &[Sge], far: Sge) -> Result<u32, Stop> {
+        let is_foreign = self.admit::<false>(Action::Deliver, far)?.is_none();
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            match pieces {
+                _ if is_foreign && self.spool(far.length, pieces) => return Ok(kind::IN_CELL),
+                [source] if far.length >= LONG => self.deliver_in_tandem(*source, far)?,
+                _ => self.transfer_whole::<false>(Action::Deliver, pieces, far)?,
+            }
+        }
+        Ok(0)
     }
 
     /// Lays a message over all the pieces of the next receive.

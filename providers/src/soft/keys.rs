@@ -189,6 +189,12 @@ impl KeyEntry {
         (serves && self.is(grant.serial)).then_some((grant, bias))
     }
 
+    /// What the local key of a message's source gives the receiver, in any domain.
+    pub(crate) fn lend_source(&self, key: u32) -> Option<Grant> {
+        let domain = self.domain.load(Ordering::Relaxed);
+        Some(self.lend(key, Visitor { qp_number: ANY_QP, domain, recv_domain: domain })?.0)
+    }
+
     /// The serial of the type 2 window with this key, if the visitor may invalidate it.
     pub(crate) fn invalidable(&self, key: u32, visitor: Visitor) -> Option<u64> {
         let (grant, _) = self.lend(key, visitor)?;
