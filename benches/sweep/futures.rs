@@ -17,7 +17,7 @@ pub fn play(side: Side, game: Game) -> Result<f64> {
 }
 
 async fn connect_and_play(side: Side, game: Game) -> Result<f64> {
-    // Left open, so that the server sees no failure and the process ends sooner.
+    // Left open, so that the server sees no failure .
     let (mut side, mut pairs) = (ManuallyDrop::new(side), ManuallyDrop::new(Vec::new()));
     let cq = CompletionQueue::new(side.pd.context().create_cq(side.capacity(game))?)?;
     let builder = side.pd.rc_queue_pair(&cq).send_depth(game.send_depth).recv_depth(1);

@@ -1,6 +1,6 @@
 //! One game between two processes, through one interface. `cargo xtask bench sweep` runs it.
 //!
-//! `sweep PROVIDER GAME PROGRAM...` starts `PROGRAM` as both ends, and the client prints the
+//! `sweep PROVIDER GAME PROGRAM...` starts `PROGRAM` as both ends, and prints the
 //! nanoseconds of a message. `sweep end INTERFACE` is such a program, and so is `peer.c`.
 
 mod futures;
@@ -27,7 +27,7 @@ fn main() -> Result<()> {
     }
 }
 
-/// With port 0 it is the server, and prints its port.
+/// With port 0 it is the server, and prints its port. Either end lasts until it is killed.
 fn end(interface: &str, game: Game, address: &str, port: u16) -> Result<()> {
     let play = match interface {
         "safe" => polling::play::<safe::Queues>,
@@ -44,5 +44,7 @@ fn end(interface: &str, game: Game, address: &str, port: u16) -> Result<()> {
         threads.into_iter().map(|thread| thread.join().expect("it does not panic")).sum()
     });
     println!("{}", 1e9 / rate?);
-    Ok(())
+    loop {
+        thread::park();
+    }
 }

@@ -183,4 +183,6 @@ int main(int count, char **arguments)
 	play(&rates[0]);
 	MUST(!has_second || !pthread_join(second, NULL));
 	printf("%f\n", 1e9 / (rates[0] + rates[1]));
+	fflush(stdout);
+	pause();
 }

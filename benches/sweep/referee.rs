@@ -1,12 +1,12 @@
-//! Starts the two ends, each on a core of its own, and kills the server when the client is done.
+//! Starts the two ends, each on a core of its own, and kills them when the client has its result.
 
 use crate::game::Game;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 const SELF: Pid = Pid::from_raw(0);
 const ROCE_SERVER: &str = "127.0.0.2";
@@ -39,18 +39,33 @@ pub fn run(provider: &str, game: &str, program: &[&str]) -> Result<()> {
     let cores = cores.first_chunk::<2>().context("it needs two cores")?;
 
     pin(&cores[1..])?;
-    let mut server = end("0", ROCE_SERVER).stdout(Stdio::piped()).spawn()?;
-    let mut client = || {
-        let output = BufReader::new(server.stdout.take().context("it is piped")?);
-        let port = output.lines().next().context("the server did not start")??;
-        pin(&cores[..game.parse::<Game>()?.threads.min(2)])?;
-        anyhow::Ok(end(&port, ROCE_CLIENT).status()?)
-    };
-    let status = client();
-    server.kill()?;
-    server.wait()?;
-    ensure!(status?.success(), "the client failed");
+    let mut server = End::start(end("0", ROCE_SERVER))?;
+    let port = server.line().context("the server did not start")?;
+    pin(&cores[..game.parse::<Game>()?.threads.min(2)])?;
+    let mut client = End::start(end(&port, ROCE_CLIENT))?;
+    println!("{}", client.line().context("the client failed")?);
+    // First, or it would report the end of its connections.
+    drop(server);
     Ok(())
+}
+
+/// It is killed when dropped.
+struct End(Child);
+
+impl End {
+    fn start(mut command: Command) -> Result<Self> {
+        Ok(Self(command.stdout(Stdio::piped()).spawn()?))
+    }
+
+    fn line(&mut self) -> Option<String> {
+        BufReader::new(self.0.stdout.as_mut()?).lines().next()?.ok()
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 fn pin(cores: &[usize]) -> Result<()> {

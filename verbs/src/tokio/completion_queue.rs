@@ -8,6 +8,7 @@ use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 use std::{fmt, mem};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, mpsc};
@@ -18,6 +19,8 @@ const VERB: &str = "completion_queue";
 /// The turns of the runtime for which the driver goes on polling after a completion. An answer often
 /// follows at once, and arming, sleeping and waking take system calls at both ends.
 const LINGER: u32 = 24;
+/// How long it polls in each of those turns. The runtime makes a system call between two.
+const LOOK: Duration = Duration::from_micros(1);
 
 /// A completion queue that tasks share. It derefs to the [handle](CompletionQueueHandle) that queue
 /// pairs are built on.
@@ -102,6 +105,7 @@ impl CompletionQueue {
         self.hub().with(|state| state.cq.resize(capacity))
     }
 
+    #[inline]
     pub(super) fn hub(&self) -> &Hub {
         &self.0.hub
     }
@@ -149,7 +153,10 @@ impl Driver {
     }
 
     fn may_sleep(state: &mut State, idle_turns: &mut u32) -> Result<bool> {
-        state.dispatch();
+        if !state.dispatch() && state.is_awaited && *idle_turns < LINGER {
+            let start = Instant::now();
+            while !state.dispatch() && start.elapsed() < LOOK {}
+        }
         *idle_turns = if mem::take(&mut state.was_busy) { 0 } else { idle_turns.saturating_add(1) };
         Ok(*idle_turns > LINGER && state.cq.prepare_to_sleep()?)
     }

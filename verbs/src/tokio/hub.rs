@@ -6,12 +6,12 @@
 use crate::lock;
 use crate::queues::QueueId;
 use crate::{Completion, CompletionError, Error, QueuePairId, Result, Status};
-use fnv::FnvHashMap;
+use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::any::Any;
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Mutex, Weak};
+use std::sync::{Mutex, MutexGuard, Weak};
 use std::task::{Context, Poll, Waker};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -21,16 +21,18 @@ pub(super) struct State {
     pub(super) cq: crate::CompletionQueue,
     routes: Routes,
     /// The send queues that were handed over, whatever their services.
-    pub(super) send_queues: FnvHashMap<QueuePairId, Weak<dyn Any + Send + Sync>>,
+    pub(super) send_queues: FxHashMap<QueuePairId, Weak<dyn Any + Send + Sync>>,
     /// Set by each completion, whoever polled it.
     pub(super) was_busy: bool,
+    /// A task has begun to wait since the last completion.
+    pub(super) is_awaited: bool,
     /// Why no task will be woken again.
     fault: Option<Error>,
 }
 
 #[derive(Default)]
 struct Routes {
-    lanes: FnvHashMap<QueueId, Lane>,
+    lanes: FxHashMap<QueueId, Lane>,
     /// For queues that were not handed over.
     strays: Lane,
     /// Until the program asks for those, it has no use for what a queue that it dropped leaves.
@@ -65,28 +67,55 @@ enum Progress {
     Abandoned,
 }
 
+/// Does what was left for later as it unlocks. Being a guard, it lets results be built in place.
+struct Locked<'a>(Option<MutexGuard<'a, State>>);
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(state) = self.0.take_if(|state| !state.routes.later.is_empty()) {
+            Later::finish(state);
+        }
+    }
+}
+
+impl Later {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.wake.is_empty() && self.drop.is_empty()
+    }
+
+    fn finish(mut state: MutexGuard<'_, State>) {
+        let later = &mut state.routes.later;
+        // One waker is the common case, and leaving the list spares it an allocation.
+        let last = later.wake.pop();
+        let rest = (!later.is_empty()).then(|| mem::take(later));
+        drop(state);
+        rest.into_iter().flat_map(|rest| rest.wake).chain(last).for_each(Waker::wake);
+    }
+}
+
 impl Hub {
     pub(super) fn new(cq: crate::CompletionQueue) -> Self {
         Self(Mutex::new(State {
             cq,
             routes: Routes::default(),
-            send_queues: FnvHashMap::default(),
+            send_queues: FxHashMap::default(),
             was_busy: false,
+            is_awaited: false,
             fault: None,
         }))
     }
 
+    #[inline(always)]
     pub(super) fn with<R>(&self, action: impl FnOnce(&mut State) -> R) -> R {
-        let mut state = lock(&self.0);
-        let outcome = action(&mut state);
-        let later = mem::take(&mut state.routes.later);
-        drop(state);
-        later.wake.into_iter().for_each(Waker::wake);
-        outcome
+        let mut locked = Locked(Some(lock(&self.0)));
+        action(locked.0.as_mut().expect("it was just locked"))
     }
 
     /// Gives what `look` finds, now or after a poll of the queue. Otherwise it leaves the waker in
     /// `place`.
+    #[inline(always)]
     fn poll_for<R>(
         &self,
         cx: &Context<'_>,
@@ -94,19 +123,22 @@ impl Hub {
         place: impl Fn(&mut Routes) -> &mut Option<Waker>,
     ) -> Poll<Result<R>> {
         self.with(|state| {
-            let found = look(&mut state.routes).or_else(|| {
+            for has_polled in [false, true] {
+                if let Some(found) = look(&mut state.routes) {
+                    return Poll::Ready(Ok(found));
+                }
                 // This task needs no waking for what it finds by itself.
                 *place(&mut state.routes) = None;
-                state.dispatch().then(|| look(&mut state.routes))?
-            });
-            match (found, &state.fault) {
-                (Some(found), _) => Poll::Ready(Ok(found)),
-                (None, Some(fault)) => Poll::Ready(Err(fault.clone())),
-                (None, None) => {
-                    *place(&mut state.routes) = Some(cx.waker().clone());
-                    Poll::Pending
+                if has_polled || !state.dispatch() {
+                    break;
                 }
             }
+            if let Some(fault) = &state.fault {
+                return Poll::Ready(Err(fault.clone()));
+            }
+            *place(&mut state.routes) = Some(cx.waker().clone());
+            state.is_awaited = true;
+            Poll::Pending
         })
     }
 
@@ -161,6 +193,7 @@ impl State {
             any = true;
         }
         self.was_busy |= any;
+        self.is_awaited &= !any;
         any
     }
 
@@ -188,6 +221,7 @@ impl State {
     }
 
     /// A key for an operation that is about to be posted.
+    #[inline]
     pub(super) fn begin_operation(&mut self) -> usize {
         self.routes.operations.insert(Progress::Posted(None))
     }
@@ -235,6 +269,7 @@ impl Routes {
         }
     }
 
+    #[inline(always)]
     fn route(&mut self, completion: Completion) {
         let queue = completion.queue;
         let is_cancelled = || {
@@ -261,6 +296,7 @@ impl Routes {
         if has_operations { self.finish(completion) } else { self.abandon(completion) }
     }
 
+    #[inline(always)]
     fn finish(&mut self, completion: Completion) {
         let key = completion.tag() as usize;
         match &mut self.operations[key] {
@@ -275,6 +311,7 @@ impl Routes {
         }
     }
 
+    #[inline(always)]
     fn take_done(&mut self, key: usize) -> Option<Completion> {
         if !matches!(self.operations[key], Progress::Done(_)) {
             return None;

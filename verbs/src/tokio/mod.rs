@@ -45,6 +45,7 @@ mod pool;
 mod queue_pair;
 mod recv;
 mod send;
+mod turns;
 
 pub use completion_queue::CompletionQueue;
 pub use events::Events;

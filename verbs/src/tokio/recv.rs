@@ -1,3 +1,4 @@
+use super::turns::Turns;
 use super::{BufferPool, CompletionQueue};
 use crate::lock;
 use crate::queues::QueueId;
@@ -8,6 +9,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, ready};
+use tokio::task::coop::consume_budget;
 
 /// A receive queue that tasks share: a queue pair's own, or a shared one.
 ///
@@ -19,7 +21,7 @@ struct Inner<T: Service> {
     queue: Mutex<Queue<T>>,
     id: QueueId,
     supply: OnceLock<BufferPool>,
-    poster_turn: tokio::sync::Mutex<()>,
+    poster_turns: Turns,
     taker_turn: tokio::sync::Mutex<()>,
     cq: CompletionQueue,
 }
@@ -50,8 +52,8 @@ impl<T: Service> RecvQueue<T> {
     fn new(cq: CompletionQueue, queue: Queue<T>) -> Self {
         let id = either!(&queue, queue => queue.queue_id());
         cq.hub().with(|state| state.open_lane(id, false));
-        let (supply, poster_turn, taker_turn) = Default::default();
-        Self(Arc::new(Inner { queue: Mutex::new(queue), id, supply, poster_turn, taker_turn, cq }))
+        let (supply, poster_turns, taker_turn) = Default::default();
+        Self(Arc::new(Inner { queue: Mutex::new(queue), id, supply, poster_turns, taker_turn, cq }))
     }
 
     /// Fills the queue from `pool`, and keeps it full whenever [`next`](Self::next) runs or waits.
@@ -71,12 +73,17 @@ impl<T: Service> RecvQueue<T> {
         mut sink: S,
         tag: u64,
     ) -> Result<(), Rejected<S, Error>> {
-        let _turn = self.0.poster_turn.lock().await;
+        consume_budget().await;
+        let turns = &self.0.poster_turns;
+        let mut turn = if turns.nobody_waits() { None } else { Some(turns.take().await) };
         loop {
             sink = match self.post_now(sink, tag) {
                 Err(Rejected { error: PostError::QueueFull { depth: 1.. }, memory }) => memory,
                 outcome => return outcome.map_err(Rejected::widen),
             };
+            if turn.is_none() {
+                turn = Some(turns.take().await);
+            }
             let has_room =
                 |cx: &mut Context<'_>| self.0.cq.hub().poll_room(cx, self.0.id, || self.has_room());
             if let Err(error) = poll_fn(has_room).await {

@@ -1,5 +1,7 @@
 use super::CompletionQueue;
+use super::turns::Turns;
 use crate::kind::{self, CarriedBy};
+use crate::lock;
 use crate::queues::QueueId;
 use crate::service::{Rc, Service};
 use crate::{
@@ -11,17 +13,19 @@ use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::coop::consume_budget;
 
 /// A send queue that tasks share. They get its room in turn. It derefs to its queue pair's handle.
 #[derive(Clone)]
 pub struct SendQueue<T: Service = Rc>(Arc<Inner<T>>);
 
 struct Inner<T: Service> {
+    /// It may be locked under the hub's lock, and never the other way round.
     queue: Mutex<crate::SendQueue<T>>,
+    turns: Turns,
     id: QueueId,
     handle: QueuePairHandle,
     cq: CompletionQueue,
@@ -30,7 +34,8 @@ struct Inner<T: Service> {
 impl<T: Service> SendQueue<T> {
     pub(super) fn new(cq: CompletionQueue, queue: crate::SendQueue<T>) -> Self {
         let (id, handle) = (queue.queue_id(), queue.handle().clone());
-        let inner = Arc::new(Inner { queue: Mutex::new(queue), id, handle, cq });
+        let inner =
+            Arc::new(Inner { queue: Mutex::new(queue), turns: Turns::default(), id, handle, cq });
         inner.cq.hub().with(|state| {
             state.open_lane(id, true);
             state.send_queues.insert(inner.handle.id(), Arc::<Inner<T>>::downgrade(&inner));
@@ -50,7 +55,7 @@ impl<T: Service> SendQueue<T> {
         request: Request<K, M>,
     ) -> Result<Operation, Rejected<M::Returned, Error>> {
         match self.room_for(1).await {
-            Ok(mut queue) => self.begin(|key| queue.post(request, key)).map_err(Rejected::widen),
+            Ok(room) => room.fill(|queue, key| queue.post(request, key)).map_err(Rejected::widen),
             Err(error) => Err(Rejected { error, memory: request.into_memory().hand_back() }),
         }
     }
@@ -90,21 +95,63 @@ impl<T: Service> SendQueue<T> {
         self.run(Request::write(source, to)).await
     }
 
-    /// The queue, once `slots` are free. If they never can be, the post that follows says why.
-    async fn room_for(&self, slots: usize) -> Result<MutexGuard<'_, crate::SendQueue<T>>> {
-        let queue = self.0.queue.lock().await;
-        if slots <= self.limits().send_depth as usize {
-            poll_fn(|cx| self.0.cq.hub().poll_room(cx, self.0.id, || queue.has_room(slots)))
-                .await?;
+    /// The queue, once `slots` are free.
+    #[inline]
+    async fn room_for(&self, slots: usize) -> Result<Room<'_, T>> {
+        consume_budget().await;
+        if self.0.turns.nobody_waits()
+            && let Some(room) = self.try_room(slots)
+        {
+            return Ok(room);
         }
-        Ok(queue)
+        let _turn = self.0.turns.take().await;
+        loop {
+            let has_room = || Self::has_room(&mut lock(&self.0.queue), slots);
+            poll_fn(|cx| self.0.cq.hub().poll_room(cx, self.0.id, has_room)).await?;
+            if let Some(room) = self.try_room(slots) {
+                return Ok(room);
+            }
+        }
     }
 
-    fn begin<E>(&self, post: impl FnOnce(u64) -> Result<(), E>) -> Result<Operation, E> {
-        let hub = self.0.cq.hub();
-        let key = hub.with(|state| state.begin_operation());
-        post(key as u64).inspect_err(|_| hub.with(|state| state.forget_refused(key)))?;
-        Ok(Operation { key: Some(key), cq: self.0.cq.clone() })
+    #[inline]
+    fn try_room(&self, slots: usize) -> Option<Room<'_, T>> {
+        let cq = &self.0.cq;
+        let key = cq.hub().with(|state| state.begin_operation());
+        let mut queue = lock(&self.0.queue);
+        if Self::has_room(&mut queue, slots) {
+            return Some(Room { queue, key, cq });
+        }
+        drop(queue);
+        cq.hub().with(|state| state.forget_refused(key));
+        None
+    }
+
+    /// If so many slots can never be free, the post that follows says why.
+    #[inline]
+    fn has_room(queue: &mut crate::SendQueue<T>, slots: usize) -> bool {
+        queue.has_room(slots) || slots > queue.handle().limits().send_depth as usize
+    }
+}
+
+/// A locked queue, and the key for the operation that must now be posted to it.
+struct Room<'a, T: Service> {
+    queue: MutexGuard<'a, crate::SendQueue<T>>,
+    key: usize,
+    cq: &'a CompletionQueue,
+}
+
+impl<T: Service> Room<'_, T> {
+    #[inline]
+    fn fill<E>(
+        self,
+        post: impl FnOnce(&mut crate::SendQueue<T>, u64) -> Result<(), E>,
+    ) -> Result<Operation, E> {
+        let Self { mut queue, key, cq } = self;
+        let outcome = post(&mut queue, key as u64);
+        drop(queue);
+        outcome.inspect_err(|_| cq.hub().with(|state| state.forget_refused(key)))?;
+        Ok(Operation { key: Some(key), cq: cq.clone() })
     }
 }
 
@@ -186,8 +233,8 @@ impl SendQueue<Rc> {
                 && let Some(part) = parts.next()
             {
                 let notice = notice.filter(|_| parts.len() == 0);
-                let mut queue = self.room_for(part.len() + usize::from(notice.is_some())).await?;
-                let posted = self.begin(|key| post(&mut queue, part, notice, key).map(drop));
+                let room = self.room_for(part.len() + usize::from(notice.is_some())).await?;
+                let posted = room.fill(|queue, key| post(queue, part, notice, key).map(drop));
                 // An earlier part's failure says more than the refusal that it causes.
                 refusal = posted.map(|operation| in_flight.push_back((operation, part.len())));
                 continue;
@@ -207,7 +254,7 @@ impl SendQueue<Rc> {
 
 impl<T: Service> Drop for Inner<T> {
     fn drop(&mut self) {
-        let queue = self.queue.get_mut();
+        let queue = self.queue.get_mut().unwrap_or_else(PoisonError::into_inner);
         self.cq.hub().with(|state| {
             state.send_queues.remove(&self.handle.id());
             state.close_lane(self.id, queue.outstanding());
@@ -242,6 +289,7 @@ pub struct Operation {
 impl Future for Operation {
     type Output = Result<Completion>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(key) = self.key else {
             let message = "the operation has given its completion already";
@@ -254,6 +302,7 @@ impl Future for Operation {
 }
 
 impl Drop for Operation {
+    #[inline]
     fn drop(&mut self) {
         if let Some(key) = self.key {
             self.cq.hub().with(|state| state.abandon_operation(key));

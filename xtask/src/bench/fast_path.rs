@@ -44,7 +44,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Args)]
 pub struct Options {
-    /// Only these paths: rxe, rxe_srq, rxe_ud, siw, siw_srq
+    /// Only these paths: rxe, rxe_srq, rxe_ud, siw, siw_srq, system
     paths: Vec<String>,
     /// The Linux series to boot
     #[arg(short, long, default_value_t = Kernel::V6_12)]
