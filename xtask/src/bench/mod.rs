@@ -1,6 +1,8 @@
 //! `cargo xtask bench`: each suite prints tables and writes them to `target/bench`.
 
 mod c_library;
+mod control;
+mod control_scale;
 mod fast_path;
 mod median;
 mod perf;
@@ -29,6 +31,10 @@ pub enum Suite {
     Roce(perf::Options),
     /// The tokio interface beside a hand-written epoll loop
     Async(wake::Options),
+    /// Listing, opening, registering and connecting on rxe and siw in a guest, beside rdma-core
+    Control(control::Options),
+    /// What each queue pair and each registration costs among few and among many
+    Scale(control_scale::Options),
     /// Every provider through every interface, over sizes, queue pairs and threads
     Sweep(sweep::Options),
 }
@@ -37,6 +43,8 @@ pub fn run(suite: &Suite) -> Result<ExitCode> {
     let targets_met = match suite {
         Suite::FastPath(options) => fast_path::run(options, &Folders::find()?)?,
         Suite::Async(options) => wake::run(options, &Folders::find()?)?,
+        Suite::Control(options) => control::run(options, &Folders::find()?)?,
+        Suite::Scale(options) => control_scale::run(options, &Folders::find()?)?,
         Suite::Roce(options) => roce::run(options, &Folders::find()?)?,
         Suite::Shm(options) => shm::run(options, &Folders::find()?)?,
         Suite::Sweep(options) => sweep::run(options, &Folders::find()?)?,
