@@ -69,11 +69,12 @@ pub enum AnyRecvRing {
 
 /// Declares the form of a ring trait that can be a trait object, and joins the two both ways.
 macro_rules! boxed {
-    ($boxed:ident: $ring:ident($head:ty)) => {
+    ($boxed:ident: $ring:ident($head:ty) $(, $room_for:ident as $dyn_room_for:ident)?) => {
         #[doc = concat!("A [`", stringify!($ring), "`] behind a pointer.")]
         #[allow(missing_docs, clippy::missing_safety_doc)]
         pub trait $boxed: std::any::Any + Send + Sync {
             fn dyn_has_room(&mut self) -> bool;
+            $(fn $dyn_room_for(&mut self, count: usize) -> bool;)?
             unsafe fn dyn_stage(
                 &mut self,
                 head: $head,
@@ -87,6 +88,10 @@ macro_rules! boxed {
             fn dyn_has_room(&mut self) -> bool {
                 self.has_room()
             }
+
+            $(fn $dyn_room_for(&mut self, count: usize) -> bool {
+                self.$room_for(count)
+            })?
 
             unsafe fn dyn_stage(
                 &mut self,
@@ -109,6 +114,10 @@ macro_rules! boxed {
                 (**self).dyn_has_room()
             }
 
+            $(fn $room_for(&mut self, count: usize) -> bool {
+                (**self).$dyn_room_for(count)
+            })?
+
             #[inline(always)]
             unsafe fn stage(
                 &mut self,
@@ -128,7 +137,7 @@ macro_rules! boxed {
     };
 }
 
-boxed!(DynSendRing: SendRing(SendHeader));
+boxed!(DynSendRing: SendRing(SendHeader), has_room_for as dyn_has_room_for);
 boxed!(DynRecvRing: RecvRing(u64));
 
 /// Copies the pieces of an inline request into its entry, one after another.

@@ -177,6 +177,10 @@ static void a_batch_goes_whole_or_not_at_all(void)
 	write_inline(qp, 4, 'z', 4096);
 	CHECK(ibv_wr_complete(qp) == EINVAL);
 	ibv_wr_start(qp);
+	for (int i = 0; i <= DEPTH; i++)
+		write_inline(qp, 4, 'w', 2);
+	CHECK(ibv_wr_complete(qp) == ENOMEM);
+	ibv_wr_start(qp);
 	write_inline(qp, 0, 'a', 2);
 	write_inline(qp, 2, 'b', 2);
 	CHECK(!ibv_wr_complete(qp));

@@ -9,6 +9,7 @@ use std::{mem, slice};
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
+        room_for_a_raw_batch_is_known_beforehand.own_commands(),
         eight_raw_sends_into_room_for_five,
         eight_raw_receives_into_room_for_five,
         raw_batch_stops_at_a_bad_request,
@@ -163,6 +164,20 @@ fn forgotten_batch_loses_nothing(device: &Device) -> Result<()> {
     // shm0 starts on a request before its doorbell.
     if device.provider() != Some(rdma_verbs::Provider::Shm) {
         target.assert_holds(b"late");
+    }
+    Ok(())
+}
+
+fn room_for_a_raw_batch_is_known_beforehand(device: &Device) -> Result<()> {
+    let (mut end, peer) = Raw::pair(device)?;
+    let target = peer.pd().region(8, rdma_verbs::Access::REMOTE_WRITE)?;
+    let depth = end.qp.limits().send_depth as usize;
+    for id in 0..3 {
+        let full = rdma_verbs::PostError::QueueFull { depth: depth as u32 };
+        assert_eq!(end.qp.send.check_room(depth + 1), Err(full));
+        end.qp.send.check_room(depth)?;
+        end.post_inline(id, Op::Write(target.remote()?), b"lap")?;
+        end.succeeds(id);
     }
     Ok(())
 }

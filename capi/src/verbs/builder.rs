@@ -75,7 +75,7 @@ unsafe extern "C" fn complete(qp: Handle<Qp>) -> c_int {
     })
 }
 
-/// Only a lack of room can stop it after the first request.
+/// Posts all of the batch or none of it, as a program tries the whole again.
 #[inline(always)]
 unsafe fn post(Sender { queue, batch }: &mut Sender) -> Result<(), PostError> {
     batch.refused.map_or(Ok(()), Err)?;
@@ -90,7 +90,10 @@ unsafe fn post(Sender { queue, batch }: &mut Sender) -> Result<(), PostError> {
             flags: *flags,
             pieces: &batch.pieces[pieces.clone()],
         });
-    requests.clone().skip(1).try_for_each(|request| queue.check(request))?;
+    if batch.requests.len() > 1 {
+        requests.clone().skip(1).try_for_each(|request| queue.check(request))?;
+        queue.check_room(batch.requests.len())?;
+    }
     // SAFETY: the caller vouches for the memory.
     unsafe { queue.post_batch(requests) }.map_err(|batch| batch.error)
 }

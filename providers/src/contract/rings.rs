@@ -20,6 +20,11 @@ pub trait SendRing {
     /// Whether one more request fits.
     fn has_room(&mut self) -> bool;
 
+    /// Whether `count` more requests fit. A ring that cannot tell says yes.
+    fn has_room_for(&mut self, _count: usize) -> bool {
+        true
+    }
+
     /// Whether a request that is posted in the error state may never complete, even if the queue
     /// pair is moved there again. Such a device has [`ERROR_IS_FINAL`](super::Features::ERROR_IS_FINAL).
     #[inline(always)]

@@ -24,7 +24,11 @@ impl SendQueue {
 
 impl SendRing for SendQueue {
     fn has_room(&mut self) -> bool {
-        self.driver.lock().engine.has_room(self.number)
+        self.has_room_for(1)
+    }
+
+    fn has_room_for(&mut self, count: usize) -> bool {
+        self.driver.lock().engine.has_room(self.number, count)
     }
 
     unsafe fn stage(&mut self, header: SendHeader, length: u32, pieces: impl Iterator<Item = Sge>) {

@@ -32,6 +32,12 @@ impl Producer {
         true
     }
 
+    #[inline]
+    pub(super) fn has_room_for(&self, count: usize) -> bool {
+        let consumed = self.ring.consumer().load(Ordering::Acquire) as usize;
+        count <= consumed.wrapping_sub(self.next + 1) & self.ring.capacity() as usize
+    }
+
     /// Claims the next slot for `write`. It is ours to write if the ring has room.
     #[inline(always)]
     pub(super) fn claim<T>(&mut self, write: impl FnOnce(*mut T)) {

@@ -53,6 +53,11 @@ impl SendRing for SendQueue {
         self.producer.has_room()
     }
 
+    #[inline]
+    fn has_room_for(&mut self, count: usize) -> bool {
+        self.producer.has_room_for(count)
+    }
+
     // Only the fields that the kernel reads before it writes them are set. `has_rd_atomic` is one,
     // but it is zero in a new or reset ring, and the kernel clears it when it completes a request.
     #[inline(always)]

@@ -254,6 +254,12 @@ impl SendRing for SendQueue {
         self.staged < self.room.full_at || self.find_room()
     }
 
+    #[inline]
+    fn has_room_for(&mut self, count: usize) -> bool {
+        let end = self.staged.saturating_add(count as u64);
+        end <= self.room.full_at || self.find_room() && end <= self.room.full_at
+    }
+
     #[inline(always)]
     unsafe fn stage(
         &mut self,

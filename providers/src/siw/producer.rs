@@ -64,6 +64,16 @@ impl<T> Producer<T> {
         unsafe { !is_drivers(self.next) }
     }
 
+    /// With no batch open. The driver takes entries in order, so the last stands for them all.
+    #[inline]
+    pub(super) fn has_room_for(&self, count: usize) -> bool {
+        let index = |entry: *mut T| (entry.addr() - self.start.addr()) / size_of::<T>();
+        let (Some(others), entries) = (count.checked_sub(1), index(self.end)) else { return true };
+        // SAFETY: the index is below the number of entries.
+        count <= entries
+            && unsafe { !is_drivers(self.start.add((index(self.next) + others) % entries)) }
+    }
+
     /// Claims the next entry for `write`, which gives its stamp. It is ours if the ring has room.
     #[inline(always)]
     pub(super) fn claim(&mut self, write: impl FnOnce(*mut T) -> Stamp) -> *mut T {
@@ -151,6 +161,7 @@ mod tests {
         // SAFETY: it is a new ring, and nothing drives its other end.
         let mut producer = unsafe { Producer::<Rqe>::new(mapping.into()) };
         let stamp = |_| Stamp::new(abi::flags::VALID, 1, 0);
+        assert!(producer.has_room_for(2) && !producer.has_room_for(3));
         let first = producer.claim(stamp);
         assert!(producer.has_room());
         producer.claim(stamp);
@@ -163,6 +174,7 @@ mod tests {
         unsafe { (*first).flags = 0 };
         producer.publish();
         assert_eq!((is_shown(), producer.has_room()), (false, true));
+        assert!(producer.has_room_for(1) && !producer.has_room_for(2));
     }
 
     #[test]

@@ -43,6 +43,11 @@ impl SendRing for SendQueue {
         self.producer.has_room()
     }
 
+    #[inline]
+    fn has_room_for(&mut self, count: usize) -> bool {
+        self.producer.has_room_for(count)
+    }
+
     #[inline(always)]
     fn strands_work(&self) -> bool {
         true

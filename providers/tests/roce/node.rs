@@ -95,7 +95,7 @@ impl Node {
     }
 
     pub fn post(&mut self, id: u64, operation: SendOperation, range: Range<usize>) {
-        assert!(self.engine.has_room(self.qp));
+        assert!(self.engine.has_room(self.qp, 1));
         let header = SendHeader { id, operation, flags: SendFlags::SIGNALED };
         // SAFETY: there is room, and the request keeps to the limits.
         unsafe { self.engine.stage(self.qp, header, range.len() as u32, &self.pieces(range)) };

@@ -144,6 +144,15 @@ impl SendQueue {
         self.rules.check_raw(request).map(drop)
     }
 
+    /// Says whether `count` more requests fit, for a batch that must go whole or not at all. Through
+    /// libibverbs a full queue shows only when a post is refused.
+    #[inline]
+    pub fn check_room(&mut self, count: usize) -> Result<(), PostError> {
+        refuse_if(self.rules.is_inherited(), PostError::Forked)?;
+        let fits = with_ring!(AnySendRing, &mut self.ring, ring => ring.has_room_for(count));
+        refuse_if(!fits, self.rules.full())
+    }
+
     /// Posts requests until one is refused, with one doorbell for them all.
     ///
     /// # Safety

@@ -190,8 +190,8 @@ impl Engine {
 
     /// Whether one more send request fits.
     #[inline]
-    pub fn has_room(&self, number: u32) -> bool {
-        self.qps.get(&number).is_some_and(|qp| qp.requester.has_room())
+    pub fn has_room(&self, number: u32, count: usize) -> bool {
+        self.qps.get(&number).is_some_and(|qp| qp.requester.has_room(count))
     }
 
     /// Queues a send request, which starts after [`Self::submit`].

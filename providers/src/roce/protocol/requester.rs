@@ -98,8 +98,8 @@ impl Requester {
         self.rewind();
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.queue.len() < self.depth
+    pub(super) fn has_room(&self, count: usize) -> bool {
+        count <= self.depth - self.queue.len()
     }
 
     /// # Safety
