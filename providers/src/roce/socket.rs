@@ -272,6 +272,10 @@ impl Receiver {
         let outcome = unsafe {
             libc::syscall(libc::SYS_recvmmsg, socket.raw(), headers, count, flags, no_timeout)
         };
+        if outcome <= 0 {
+            // The next packet is likely to come alone, and looking for a second would delay it.
+            self.wanted = 1;
+        }
         outcome.try_into().unwrap_or(0)
     }
 
