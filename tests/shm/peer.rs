@@ -16,7 +16,7 @@ use std::env;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::{self, Child, Command, Stdio};
+use std::process::{self, Child, Stdio};
 use std::time::Duration;
 
 /// Is set in the second process.
@@ -122,7 +122,7 @@ impl Peer {
             body(&mut line).context("in the second process")?;
             process::exit(0);
         }
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = this_program("/proc/self/exe")?;
         command.env(SECOND, "1").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn()?;
         let (input, output) = child.stdout.take().zip(child.stdin.take()).context("no pipes")?;

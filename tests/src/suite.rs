@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Trial};
 use nix::unistd::alarm;
 use rdma_verbs::{Device, Features, Provider};
+use std::ffi::OsStr;
 use std::io::{Read, Seek};
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
@@ -23,6 +24,9 @@ const REQUIRE: &str = "RDMA_VERBS_TEST_REQUIRE";
 
 /// Tells a new process which case to run.
 const CHILD: &str = "RDMA_VERBS_TEST_CASE";
+
+/// Names the program that runs the suite's code, where the kernel cannot.
+const EMULATOR: &str = "RDMA_VERBS_TEST_EMULATOR";
 
 /// After this long a case is killed.
 pub(crate) const CASE_SECONDS: u32 = 120;
@@ -242,11 +246,19 @@ fn required_providers() -> Result<Vec<Provider>> {
     names.map(provider).collect()
 }
 
+/// Starts the test program again, by one of its paths.
+pub fn this_program(path: impl AsRef<OsStr>) -> Result<Command> {
+    let Some(emulator) = env::var_os(EMULATOR) else { return Ok(Command::new(path)) };
+    let mut command = Command::new(emulator);
+    command.arg(env::current_exe()?);
+    Ok(command)
+}
+
 fn run_child(name: &str, alone: bool, show_output: bool) -> Result<()> {
     let _exclusive = alone.then(|| MACHINE.write());
     let _shared = (!alone).then(|| MACHINE.read());
 
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = this_program(env::current_exe()?)?;
     command.env(CHILD, name).env_remove("RDMA_VERBS_ROCE").stdin(Stdio::null());
     // A file, unlike a pipe, cannot keep this process waiting for one that the case left behind.
     let mut log: fs::File = tempfile::tempfile()?;
