@@ -36,6 +36,7 @@ mod scenario;
 mod segments;
 mod send;
 mod shared;
+mod soundness;
 mod state;
 mod threads;
 mod unreliable;
@@ -87,6 +88,7 @@ fn main() -> ExitCode {
         resize::add,
         send::add,
         shared::add,
+        soundness::add,
         state::add,
         threads::add,
         unreliable::add,

@@ -126,6 +126,11 @@ fn limits_above_the_defaults_are_refused_by_name(_: &Device) -> Result<()> {
     raise!(max_pd, max_mr, max_mr_size, max_cq, max_cqe, max_qp, max_qp_wr, max_sge);
     raise!(max_inline_data, max_qp_rd_atom, max_msg_sz);
     raise!(max_mw, max_srq, max_srq_wr, max_ah, max_total_mcast_qp_attach);
+
+    // With this one, the safe level would hand back a buffer that a sender is still filling.
+    let refused =
+        Network::new().add_device(limits(|limits| limits.features |= Features::ERROR_IS_FINAL));
+    assert_error(refused, ErrorKind::LimitExceeded, &["features", "ERROR_IS_FINAL"]);
     Ok(())
 }
 

@@ -64,7 +64,7 @@ pub(crate) enum Use {
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct KeyEntry {
-    /// The local key in the low half. The whole is never used twice.
+    /// The low 16 bits of the local key, whose others the slot tells, below a count that never wraps.
     serial: AtomicU64,
     start: AtomicU64,
     length: AtomicU64,
@@ -165,7 +165,9 @@ impl KeyEntry {
     #[inline(always)]
     fn read(&self, name: u32, key: u32, domain: u32) -> Option<Grant> {
         let serial = self.serial.load(Ordering::Acquire);
-        (serial != 0 && serial as u32 == name && self.domain.load(Ordering::Relaxed) == domain)
+        (serial != 0
+            && serial as u16 == name as u16
+            && self.domain.load(Ordering::Relaxed) == domain)
             .then(|| Grant {
                 serial,
                 start: self.start.load(Ordering::Relaxed),
@@ -266,7 +268,7 @@ type Random = fn() -> u64;
 pub(crate) struct KeyAllocator {
     freed: VecDeque<u32>,
     fresh: u32,
-    issued: u32,
+    issued: u64,
     /// What draws keys at random instead, and the slots that are in use then.
     scatter: Option<(Random, BTreeSet<u32>)>,
 }
@@ -274,7 +276,7 @@ pub(crate) struct KeyAllocator {
 impl KeyAllocator {
     /// `seed` keeps the keys of two devices apart.
     pub(crate) fn new(seed: u32) -> Self {
-        Self { freed: VecDeque::new(), fresh: 0, issued: seed, scatter: None }
+        Self { freed: VecDeque::new(), fresh: 0, issued: seed.into(), scatter: None }
     }
 
     /// For keys that a stranger must not guess. The caller leaves a good part of the table free.
@@ -284,7 +286,7 @@ impl KeyAllocator {
 
     /// What tells a new key from the earlier ones of its slot.
     fn generation(&self) -> u32 {
-        self.scatter.as_ref().map_or(self.issued, |(random, _)| random() as u32)
+        self.scatter.as_ref().map_or(self.issued as u32, |(random, _)| random() as u32)
     }
 
     /// The caller keeps the number of live keys within the table's size.
@@ -319,7 +321,7 @@ impl KeyAllocator {
 
     /// The first key of a window, whose entry stays empty until it is bound.
     pub(super) fn reserve_window(&mut self) -> u32 {
-        self.issued = self.issued.wrapping_add(1);
+        self.issued += 1;
         self.take_slot() | WINDOW | self.generation().wrapping_shl(8) & (WINDOW - 1)
     }
 
@@ -337,8 +339,8 @@ impl KeyAllocator {
     }
 
     fn stamp(&mut self, entry: &KeyEntry, key: u32) {
-        self.issued = self.issued.wrapping_add(1);
-        entry.serial.store(u64::from(self.issued) << 32 | u64::from(key), Ordering::Release);
+        self.issued += 1;
+        entry.serial.store(self.issued << u16::BITS | u64::from(key as u16), Ordering::Release);
     }
 
     fn take_slot(&mut self) -> u32 {
@@ -381,6 +383,17 @@ mod tests {
                 && !allows(4097, u32::MAX)
         );
         assert!(!grant.allows(Rights::REMOTE_READ, 4096, 1));
+    }
+
+    #[test]
+    fn a_grant_stays_stale_when_its_key_comes_round_again() {
+        let (entry, key) = (KeyEntry::default(), 2);
+        let mut allocator = KeyAllocator::new(0);
+        allocator.stamp(&entry, key);
+        let old = entry.glance(key, 0).expect("the key stands");
+        allocator.issued += u64::from(u32::MAX);
+        allocator.stamp(&entry, key);
+        assert!(entry.glance(key, 0).is_some() && !entry.is(old.serial));
     }
 
     #[test]

@@ -127,6 +127,12 @@ impl Limits {
             max_msg_sz,
             mtu
         );
+        // Some are promises, on whose word the safe level hands memory back.
+        let extra = self.features - Self::HIGHEST.features;
+        if !extra.is_empty() {
+            let message = format_args!("features has {extra:?}, but can only leave defaults out");
+            return Err(Error::new(ErrorKind::LimitExceeded, verb, message));
+        }
         Ok(())
     }
 

@@ -18,8 +18,11 @@ impl QueuePairHandle {
         let Ok(tracked) = self.lock("explain") else {
             return Failures::default().diagnose(failure.status);
         };
-        self.0.failures.note_request(None, failure.status);
-        self.note_link(&tracked);
+        // The safe level's poller would take a link for proof that the queue pair has failed.
+        if !self.is_safe_level() {
+            self.0.failures.note_request(None, failure.status);
+            self.note_link(&tracked);
+        }
         self.0.failures.diagnose(failure.status)
     }
 
