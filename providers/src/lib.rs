@@ -6,6 +6,7 @@ pub mod c_attributes;
 pub mod cm;
 pub mod completions;
 pub mod contract;
+pub mod heap;
 mod kernel;
 pub mod links;
 pub mod machine;
@@ -28,7 +29,7 @@ use std::sync::Arc;
 pub fn devices() -> contract::Result<Vec<Arc<dyn contract::Device>>> {
     let mut devices = kernel::devices()?;
     devices.extend(roce::listed()?.into_iter().map(|device| Arc::new(device) as _));
-    devices.push(shm0());
+    devices.push(shm0()?);
     Ok(devices)
 }
 
@@ -37,6 +38,6 @@ pub fn unlisted_device(name: &str) -> Option<contract::Result<Arc<dyn contract::
     roce::named(name).map(|device| Ok(Arc::new(device?) as _))
 }
 
-fn shm0() -> Arc<dyn contract::Device> {
+fn shm0() -> contract::Result<Arc<dyn contract::Device>> {
     shm::built_in(|| kernel::devices().is_ok_and(|found| !found.is_empty()))
 }

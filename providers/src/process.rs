@@ -3,8 +3,10 @@
 
 use crate::contract::{Error, Result};
 use memmap2::MmapMut;
+use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
 use std::alloc::{Layout, handle_alloc_error};
+use std::io;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 /// The process that made an object.
@@ -26,6 +28,11 @@ impl Process {
         Self(mark.load(Ordering::Relaxed))
     }
 
+    /// Maps the page that [`current`](Self::current) needs, where a failure can still be an error.
+    pub fn prepare(verb: &'static str) -> Result<()> {
+        try_mark().map(drop).map_err(|cause| Error::os(verb, cause))
+    }
+
     /// Whether it is the one that calls.
     pub fn is_current(self) -> bool {
         self == Self::current()
@@ -37,23 +44,28 @@ impl Process {
     }
 }
 
-/// A word that the kernel blanks for every child, even one that runs no `atfork` handlers.
 fn mark() -> &'static AtomicU64 {
+    try_mark().unwrap_or_else(|_| handle_alloc_error(Layout::new::<AtomicU64>()))
+}
+
+/// A word that the kernel blanks for every child, even one that runs no `atfork` handlers.
+fn try_mark() -> io::Result<&'static AtomicU64> {
     // Not a `OnceLock`, which a fork could leave locked.
     static MARK: AtomicPtr<AtomicU64> = AtomicPtr::new(std::ptr::null_mut());
     loop {
         let known = MARK.load(Ordering::Acquire);
         // SAFETY: a page that has been published is never unmapped.
         if let Some(mark) = unsafe { known.as_ref() } {
-            return mark;
+            return Ok(mark);
         }
-        let layout = Layout::new::<AtomicU64>();
-        let mut page =
-            MmapMut::map_anon(layout.size()).unwrap_or_else(|_| handle_alloc_error(layout));
+        let mut page = MmapMut::map_anon(size_of::<AtomicU64>())?;
         let fresh = page.as_mut_ptr();
         // Where this is refused no device opens, as a context's gates need the same advice.
         // SAFETY: the page is ours alone, and zero is valid in it.
-        let _ = unsafe { madvise(fresh.cast(), layout.size(), Advice::LinuxWipeOnFork) };
+        let advised = unsafe { madvise(fresh.cast(), page.len(), Advice::LinuxWipeOnFork) };
+        if let Err(errno @ (Errno::NOMEM | Errno::AGAIN)) = advised {
+            return Err(errno.into());
+        }
         if MARK.compare_exchange(known, fresh.cast(), Ordering::AcqRel, Ordering::Acquire).is_ok() {
             std::mem::forget(page);
         }

@@ -13,6 +13,7 @@ pub fn add(suite: &mut Suite) {
     cases!(suite:
         receiver_answers_a_sender_that_it_could_not_accept,
         sender_finds_the_members_that_it_could_not_ask,
+        attach_that_cannot_tell_the_senders_fails,
         listener_takes_a_client_that_it_could_not_accept,
     );
 }
@@ -73,6 +74,32 @@ fn sender_finds_the_members_that_it_could_not_ask(device: &Device) -> Result<()>
         peer.finish()?;
     }
     Ok(())
+}
+
+fn attach_that_cannot_tell_the_senders_fails(device: &Device) -> Result<()> {
+    let group = private_group();
+    let mut peer = Peer::start(|line| {
+        let mut station = Station::open(device, 0)?;
+        let to = station.qp.multicast_destination(Gid(line.hear()?[..].try_into()?), 0)?;
+        loop {
+            line.tell(&[])?;
+            station.send(&to, &line.hear()?)?;
+        }
+    })?;
+    let mut station = Station::open(device, 1)?;
+    peer.swap(&group.0)?;
+    peer.swap(b"to nobody")?;
+    // One descriptor is for the membership, and one more is enough for any number of senders.
+    let mut files = hoard(1)?;
+    let refused = station.qp.attach_multicast(group, 0);
+    assert_error(refused, ErrorKind::Exhausted, &["attach_mcast", "senders", "ulimit -n"]);
+    files.pop();
+    eventually("the member is let in", || Ok(station.qp.attach_multicast(group, 0).is_ok()))?;
+    drop(files);
+    eventually("the member gets a datagram", || {
+        peer.swap(b"found")?;
+        Ok(station.received.wait_one(QUIET).is_ok_and(|arrival| arrival.bytes() == b"found"))
+    })
 }
 
 fn listener_takes_a_client_that_it_could_not_accept(_: &Device) -> Result<()> {

@@ -122,6 +122,7 @@ impl Device {
 
     /// Opens the device in a chosen way.
     pub fn open_with(&self, options: &OpenOptions) -> Result<Context> {
+        rdma_verbs_providers::process::Process::prepare("open_device")?;
         Context::new(self.clone(), self.0.open(options)?)
     }
 }

@@ -1,3 +1,4 @@
+use rustix::process::{Resource, getrlimit};
 use std::{fmt, io};
 
 /// The result of a control verb.
@@ -94,18 +95,41 @@ impl Error {
         Self(Box::new(Details { kind, verb, message, remedy: None, errno }))
     }
 
-    /// A failed system call.
+    /// A failed system call, or one of these that has travelled as an `io::Error`.
     #[doc(hidden)]
     #[cold]
     pub fn os(verb: &'static str, cause: impl Into<io::Error>) -> Self {
-        let cause = cause.into();
+        let cause = match cause.into().downcast::<Self>() {
+            Ok(Self(details)) => return Self(Box::new(Details { verb, ..*details })),
+            Err(cause) => cause,
+        };
         let errno = cause.raw_os_error().unwrap_or(libc::EIO);
         let mut error = Self::new(ErrorKind::of(errno), verb, cause);
         error.0.errno = errno;
-        if errno == libc::EMFILE {
-            error.0.message += "; raise the limit with `ulimit -n`";
+        error.with_limits()
+    }
+
+    /// Names the limit of the process's that may be behind its errno.
+    pub(crate) fn with_limits(mut self) -> Self {
+        match self.0.errno {
+            libc::EMFILE => self.0.message += "; raise the limit with `ulimit -n`",
+            libc::ENOMEM => {
+                if let Some(bytes) = getrlimit(Resource::As).current {
+                    self.0.message += &format!("; `ulimit -v` allows only {} KiB", bytes >> 10);
+                }
+            }
+            _ => {}
         }
-        error
+        self
+    }
+
+    /// Turns a failure that is an answer into `None`. Running out of something answers nothing.
+    #[doc(hidden)]
+    pub fn unless_exhausted<T>(result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::Exhausted => Err(error),
+            result => Ok(result.ok()),
+        }
     }
 
     /// The refusal of a verb on an object that was inherited through `fork`.

@@ -4,17 +4,22 @@
 use super::Quoted;
 use crate::contract::{Error, ErrorKind, Result};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use nix::net::if_::{InterfaceFlags, if_nameindex, if_nametoindex};
+use nix::net::if_::{InterfaceFlags, if_nameindex};
+use rustix::net::netdevice::name_to_index;
 use std::ffi::OsStr;
-use std::fs;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
+use std::{fs, io};
+
+/// For a look that only words a message.
+const VERB: &str = "diagnose";
 
 /// One record for each interface, and one for each of its addresses.
-fn records() -> impl Iterator<Item = InterfaceAddress> {
-    getifaddrs().into_iter().flatten()
+fn records(verb: &'static str) -> Result<impl Iterator<Item = InterfaceAddress>> {
+    let all = Error::unless_exhausted(getifaddrs().map_err(|errno| Error::os(verb, errno)))?;
+    Ok(all.into_iter().flatten())
 }
 
 fn ip_of(record: &InterfaceAddress) -> Option<IpAddr> {
@@ -24,16 +29,16 @@ fn ip_of(record: &InterfaceAddress) -> Option<IpAddr> {
 }
 
 pub(super) fn flags(name: &str) -> Option<InterfaceFlags> {
-    records().find(|record| record.interface_name == name).map(|record| record.flags)
+    records(VERB).ok()?.find(|record| record.interface_name == name).map(|record| record.flags)
 }
 
 /// The best address that needs no scope: IPv4 before IPv6.
-pub(super) fn address(name: &str) -> Option<IpAddr> {
+pub(super) fn address(verb: &'static str, name: &str) -> Result<Option<IpAddr>> {
     // An IPv4 address may carry a label, as in `eth0:1`.
-    let own = records().filter(|record| record.interface_name.split(':').next() == Some(name));
+    let own = records(verb)?.filter(|record| record.interface_name.split(':').next() == Some(name));
     let addresses = own.filter_map(|record| ip_of(&record));
     let unscoped = |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-    addresses.filter(unscoped).min_by_key(IpAddr::is_ipv6)
+    Ok(addresses.filter(unscoped).min_by_key(IpAddr::is_ipv6))
 }
 
 /// The first interface that could carry a device's traffic to other machines.
@@ -42,7 +47,7 @@ pub(super) fn first_usable() -> Option<String> {
         record.flags.contains(InterfaceFlags::IFF_RUNNING | InterfaceFlags::IFF_BROADCAST)
             && ip_of(record).is_some()
     };
-    records().find(is_usable).map(|record| record.interface_name)
+    records(VERB).ok()?.find(is_usable).map(|record| record.interface_name)
 }
 
 /// Their names, for a message.
@@ -84,7 +89,9 @@ pub(crate) struct Interface {
 
 impl Interface {
     pub(crate) fn named(verb: &'static str, name: &str) -> Result<Self> {
-        let index = if_nametoindex(name).map_err(|_| {
+        let index = socket().and_then(|socket| Ok(name_to_index(socket, name)?));
+        let index = Error::unless_exhausted(index.map_err(|cause| Error::os(verb, cause)))?;
+        let index = index.ok_or_else(|| {
             let message = format!("no interface is named {name:?}; this machine has {}", names());
             Error::new(ErrorKind::NoDevice, verb, message)
         })?;
@@ -97,38 +104,47 @@ impl Interface {
             ip_of(record) == Some(address)
                 || address.is_loopback() && record.flags.contains(InterfaceFlags::IFF_LOOPBACK)
         };
-        let owner = records().find(has_it).ok_or_else(|| {
+        let owner = records(verb)?.find(has_it).ok_or_else(|| {
             let message = format_args!("{address} is not an address of this machine");
             Error::new(ErrorKind::NoDevice, verb, message)
         })?;
         Self::named(verb, owner.interface_name.split(':').next().unwrap_or_default())
     }
 
-    pub(crate) fn address(&self) -> Option<IpAddr> {
-        address(&self.name)
+    pub(crate) fn address(&self, verb: &'static str) -> Result<Option<IpAddr>> {
+        address(verb, &self.name)
     }
 
     /// Whether it is switched on and has a carrier.
-    pub(crate) fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self, verb: &'static str) -> Result<bool> {
         // SAFETY: this request fills in the flags.
-        let flags =
-            self.ask(libc::SIOCGIFFLAGS as _).map(|answer| unsafe { answer.ifr_ifru.ifru_flags });
-        flags.is_some_and(|flags| libc::c_int::from(flags) & libc::IFF_RUNNING != 0)
+        let flags = self
+            .ask(verb, libc::SIOCGIFFLAGS as _)?
+            .map(|answer| unsafe { answer.ifr_ifru.ifru_flags });
+        Ok(flags.is_some_and(|flags| libc::c_int::from(flags) & libc::IFF_RUNNING != 0))
     }
 
-    pub(crate) fn mtu(&self) -> Option<u32> {
+    pub(crate) fn mtu(&self, verb: &'static str) -> Result<Option<u32>> {
+        let answer = self.ask(verb, libc::SIOCGIFMTU as _)?;
         // SAFETY: this request fills in the MTU.
-        self.ask(libc::SIOCGIFMTU as _).map(|answer| unsafe { answer.ifr_ifru.ifru_mtu } as u32)
+        Ok(answer.map(|answer| unsafe { answer.ifr_ifru.ifru_mtu } as u32))
     }
 
-    /// Unlike sysfs, a socket answers for this thread's network namespace.
-    fn ask(&self, question: libc::Ioctl) -> Option<libc::ifreq> {
+    /// `None` once the interface has gone.
+    fn ask(&self, verb: &'static str, question: libc::Ioctl) -> Result<Option<libc::ifreq>> {
         // SAFETY: zeros are a valid request.
         let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
         request.ifr_name.iter_mut().zip(self.name.bytes()).for_each(|(to, from)| *to = from as _);
-        let socket = UnixDatagram::unbound().ok()?;
-        // SAFETY: both questions read and write one request.
-        (unsafe { libc::ioctl(socket.as_raw_fd(), question, &raw mut request) } == 0)
-            .then_some(request)
+        let asked = socket().and_then(|socket| {
+            // SAFETY: both questions read and write one request.
+            let outcome = unsafe { libc::ioctl(socket.as_raw_fd(), question, &raw mut request) };
+            if outcome == 0 { Ok(request) } else { Err(io::Error::last_os_error()) }
+        });
+        Error::unless_exhausted(asked.map_err(|cause| Error::os(verb, cause)))
     }
+}
+
+/// Unlike sysfs, a socket answers for this thread's network namespace.
+fn socket() -> io::Result<UnixDatagram> {
+    UnixDatagram::unbound()
 }

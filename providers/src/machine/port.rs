@@ -109,7 +109,7 @@ impl Port<'_> {
                  (`--network host` for a container)"
             )));
         };
-        interface::address(&name)
+        interface::address(self.verb, &name)?
             .ok_or_else(|| self.needs_address("cannot be reached beyond its own link", &name))
     }
 }

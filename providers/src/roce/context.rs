@@ -7,8 +7,8 @@ use super::port::{LIMITS, Port};
 use super::protocol::Notify;
 use super::protocol::wire::DEFAULT_PKEY;
 use crate::contract::{
-    self, Capabilities, CqRequest, Device as _, DeviceAttributes, DeviceEvent, Error, GidEntry,
-    GidType, LinkLayer, NewCompletionQueue, PortAttributes, Result,
+    self, Capabilities, CqRequest, DeviceAttributes, DeviceEvent, Error, GidEntry, GidType,
+    LinkLayer, NewCompletionQueue, PortAttributes, Result,
 };
 use crate::soft::{Events, Subject};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -58,8 +58,8 @@ impl contract::Context for Context {
         self.0.enter("query_port")?;
         Ok(PortAttributes {
             link_layer: LinkLayer::ETHERNET,
-            active_mtu: self.0.device.mtu(),
-            ..LIMITS.port_attributes(self.0.device.is_active())
+            active_mtu: self.0.device.mtu("query_port")?,
+            ..LIMITS.port_attributes(self.0.device.interface.is_running("query_port")?)
         })
     }
 

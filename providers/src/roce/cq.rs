@@ -93,6 +93,7 @@ impl CompletionQueue {
             }),
             notify: home.notifier(subject),
         });
+        let id = id.map_err(|cause| Error::os(VERB, cause))?;
         let control = Box::new(Self { home: home.clone(), id, subject, channel, _ticket });
         let source = Source::Roce(Poller { driver: port.driver.clone(), id, is_filled });
         let ring =
@@ -113,6 +114,8 @@ impl contract::CompletionQueue for CompletionQueue {
 
     fn resize(&self, ring: &mut CompletionRing, capacity: u32) -> Result<u32> {
         let port = self.home.enter("resize_cq")?;
+        let room = port.driver.lock().engine.cq(self.id).make_room(capacity);
+        room.map_err(|cause| Error::os("resize_cq", cause))?;
         ring.resize_private(capacity)?;
         port.driver.lock().engine.cq(self.id).resize(capacity);
         Ok(capacity)

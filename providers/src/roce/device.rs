@@ -65,7 +65,7 @@ impl Device {
             Ok(address) => (Interface::with_address(VERB, address)?, address),
             Err(_) => {
                 let interface = Interface::named(VERB, place)?;
-                let address = interface.address().ok_or_else(|| {
+                let address = interface.address(VERB)?.ok_or_else(|| {
                     let name = Quoted(place);
                     let message = format_args!("the interface {name} needs an IP address");
                     Error::new(ErrorKind::NoDevice, VERB, message)
@@ -98,9 +98,9 @@ impl Device {
     }
 
     /// The largest that fits the interface now.
-    pub fn mtu(&self) -> Mtu {
-        let room = self.interface.mtu().unwrap_or(0).saturating_sub(FRAMING).clamp(256, 4096);
-        Mtu::from_bytes(1 << room.ilog2()).unwrap_or(Mtu::BYTES_256)
+    pub fn mtu(&self, verb: &'static str) -> Result<Mtu> {
+        let room = self.interface.mtu(verb)?.unwrap_or(0).saturating_sub(FRAMING).clamp(256, 4096);
+        Ok(Mtu::from_bytes(1 << room.ilog2()).unwrap_or(Mtu::BYTES_256))
     }
 }
 
@@ -110,7 +110,7 @@ impl contract::Device for Device {
     }
 
     fn is_active(&self) -> bool {
-        self.interface.is_running()
+        self.interface.is_running("find_device").unwrap_or(false)
     }
 
     fn interface(&self, _: u8) -> Option<String> {

@@ -37,14 +37,20 @@ impl QueuePair {
         let mut port_mtu = LIMITS.mtu;
         if request.qp_type == QpType::UD {
             driver.socket.report_ip_fields().map_err(|cause| Error::os(VERB, cause))?;
-            port_mtu = home.device.mtu();
+            port_mtu = home.device.mtu(VERB)?;
         }
         let engine = &mut driver.lock().engine;
         let own = || engine.create_receives(domain, (limits.recv_depth, limits.recv_pieces), None);
-        let receives = srq.map_or_else(own, |srq| srq.id);
+        let receives = srq.map_or_else(own, |srq| Ok(srq.id));
+        let receives = receives.map_err(|cause| Error::os(VERB, cause))?;
         let (service, notify) = (request.qp_type, home.notifier(subject));
         let plan = QpPlan { service, domain, limits, send_cq, recv_cq, receives, port_mtu, notify };
-        let number = engine.create_qp(plan);
+        let number = engine.create_qp(plan).map_err(|cause| {
+            if srq.is_none() {
+                engine.destroy_receives(receives);
+            }
+            Error::os(VERB, cause)
+        })?;
         Ok(NewQueuePair {
             control: Box::new(Self { home: home.clone(), number, subject, _ticket }),
             number,
@@ -104,6 +110,7 @@ impl SharedRecvQueue {
         let _ticket = port.quota.take(VERB, Object::SharedRecvQueue)?;
         let notify = Some(home.notifier(subject));
         let id = port.driver.lock().engine.create_receives(domain, (depth, pieces), notify);
+        let id = id.map_err(|cause| Error::os(VERB, cause))?;
         Ok(NewSharedRecvQueue {
             control: Box::new(Self { home: home.clone(), id, subject, _ticket }),
             depth,
@@ -131,7 +138,7 @@ impl contract::SharedRecvQueue for SharedRecvQueue {
         let mut state = self.home.enter("modify_srq")?.driver.lock();
         let receives = state.engine.receives(self.id);
         check_srq_depth(depth, receives.posted(), &LIMITS)?;
-        receives.resize(depth);
+        receives.resize(depth).map_err(|cause| Error::os("modify_srq", cause))?;
         Ok(depth)
     }
 }

@@ -38,16 +38,19 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    pub(crate) fn here(network: u32) -> Self {
+    pub(crate) fn here(verb: &'static str, network: u32) -> Result<Self> {
         // Without /proc every machine looks alike, and a foreign peer is merely silent.
-        let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |found| found.ino());
+        let failed = |cause| Error::os(verb, cause);
+        let boot = fs::read("/proc/sys/kernel/random/boot_id").map_err(failed);
+        let boot = Error::unless_exhausted(boot)?.unwrap_or_default();
+        let namespace = fs::metadata("/proc/thread-self/ns/net").map_err(failed);
+        let namespace = Error::unless_exhausted(namespace)?.map_or(0, |found| found.ino());
         // Every build must hash alike, which the standard library's hasher does not promise.
         let mut hash = FnvHasher::default();
         hash.write(&boot);
         hash.write(&namespace.to_be_bytes());
         let [machine @ .., _, _] = hash.finish().to_be_bytes();
-        Self { machine, network, user: rustix::process::geteuid().as_raw() }
+        Ok(Self { machine, network, user: rustix::process::geteuid().as_raw() })
     }
 
     pub(crate) fn gid(self) -> Gid {

@@ -35,10 +35,10 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn new(limits: QueueLimits) -> Self {
+    pub(super) fn new(limits: QueueLimits) -> std::io::Result<Self> {
         let (patience, attributes) = Default::default();
-        Self {
-            held: HeldWork::new(limits),
+        Ok(Self {
+            held: HeldWork::new(limits)?,
             submitted: 0,
             draining: None,
             destinations: Destinations::default(),
@@ -46,7 +46,7 @@ impl Backlog {
             moved: 0,
             attributes,
             next_peer: None,
-        }
+        })
     }
 
     /// Forgets every request and the connection.

@@ -55,7 +55,7 @@ impl contract::Context for Context {
     }
 
     fn query_device(&self) -> Result<DeviceAttributes> {
-        Ok(self.host.quota.limits.device_attributes(self.host.identity.guid()))
+        Ok(self.host.quota.limits.device_attributes(self.host.identity.guid(self.host.address)))
     }
 
     fn query_port(&self, _: u8) -> Result<PortAttributes> {
@@ -194,13 +194,16 @@ impl contract::ProtectionDomain for ProtectionDomain {
         let srq = request.srq.map(|srq| downcast::<SharedRecvQueue>(VERB, srq)).transpose()?;
         let (qp_type, token, srq) = (request.qp_type, request.token, srq.map(|srq| &srq.pool));
         let blueprint = Blueprint { qp_type, token, domain: self.id, cqs, srq, limits };
+        let has_own_pool = qp_type == contract::QpType::UD && srq.is_none();
+        let staged = if has_own_pool { limits.recv_depth as usize } else { 0 };
+        let staged = crate::heap::with_capacity(staged).map_err(|cause| Error::os(VERB, cause))?;
         let made = host
             .agent
             .start(host)
             .and_then(|()| host.add_qp(|number| Qp::new(host, number, blueprint)));
         let qp = made.map_err(|cause| Error::os(VERB, cause))?;
         let recv = srq.is_none().then(|| match qp.recv.pool() {
-            Some(pool) => PoolRing::boxed(pool.clone(), Some(qp.clone())),
+            Some(pool) => PoolRing::boxed(pool.clone(), Some(qp.clone()), staged),
             None => AnyRecvRing::Shm(RecvQueue::new(qp.clone(), limits.recv_depth)),
         });
         Ok(NewQueuePair {

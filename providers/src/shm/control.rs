@@ -147,6 +147,7 @@ impl contract::QueuePair for QueuePair {
         let (host, verb) = (&self.qp.host, if is_member { "attach_mcast" } else { "detach_mcast" });
         host.check_process(verb)?;
         let mut groups = lock(&self.groups);
+        let is_new = !groups.contains_key(&group);
         match (groups.entry(group), is_member) {
             (Entry::Vacant(place), true) => {
                 place.insert((Membership::new(host, group, self.qp.number)?, HashSet::from([lid])));
@@ -160,8 +161,14 @@ impl contract::QueuePair for QueuePair {
                 }
             }
         }
-        tell_senders(host, group);
-        Ok(())
+        // After a failed detach the caller still counts it as a member, and so can detach again.
+        tell_senders(verb, host, group).inspect_err(|_| {
+            if is_new {
+                groups.remove(&group);
+            } else if is_member && let Some((_, lids)) = groups.get_mut(&group) {
+                lids.remove(&lid);
+            }
+        })
     }
 }
 

@@ -22,12 +22,12 @@ pub(super) struct Identity {
 
 impl Identity {
     /// It is worked out anew for each context, as a process may change its user or its namespace.
-    pub(super) fn address(&self) -> Address {
-        Address::here(self.network.as_ref().map_or(0, |network| network.id))
+    pub(super) fn address(&self, verb: &'static str) -> Result<Address> {
+        Address::here(verb, self.network.as_ref().map_or(0, |network| network.id))
     }
 
-    pub(super) fn guid(&self) -> u64 {
-        self.address().guid().wrapping_add(self.index.into())
+    pub(super) fn guid(&self, address: Address) -> u64 {
+        address.guid().wrapping_add(self.index.into())
     }
 
     pub(super) fn faults(&self) -> Option<Faults> {
@@ -45,16 +45,16 @@ struct Device {
 }
 
 impl Device {
-    fn create(name: String, identity: Identity) -> Arc<dyn contract::Device> {
+    fn create(name: String, identity: Identity) -> Result<Arc<dyn contract::Device>> {
         let info = DeviceInfo {
             name,
-            guid: identity.guid(),
+            guid: identity.guid(identity.address("get_device_list")?),
             transport: Transport::INFINIBAND,
             node_type: contract::NodeType::CHANNEL_ADAPTER,
             kernel_index: None,
             provider: Some(Provider::Shm),
         };
-        Arc::new(Self { info, identity })
+        Ok(Arc::new(Self { info, identity }))
     }
 }
 
@@ -72,7 +72,7 @@ impl contract::Device for Device {
     }
 }
 
-pub(crate) fn built_in(has_kernel_device: fn() -> bool) -> Arc<dyn contract::Device> {
+pub(crate) fn built_in(has_kernel_device: fn() -> bool) -> Result<Arc<dyn contract::Device>> {
     Device::create(
         "shm0".into(),
         Identity { limits: Limits::default(), index: 0, network: None, has_kernel_device },
@@ -105,6 +105,6 @@ impl TestNetwork {
         devices.push(faults.clone());
         let identity =
             Identity { limits, index, network: Some(self.clone()), has_kernel_device: || false };
-        Ok((Device::create(format!("test{index}"), identity), faults))
+        Ok((Device::create(format!("test{index}"), identity)?, faults))
     }
 }

@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 const VERB: &str = "modify_qp";
 /// How long a peer's agent has to describe a queue pair that is being connected to.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often to call again when it hangs up.
+const REDIALS: usize = 3;
 /// How long unreliable work waits for a peer's agent before it goes on without.
 pub(super) const UNRELIABLE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -45,7 +47,13 @@ impl Call {
 fn outcome<T>(result: Result<T, Errno>, number: u32) -> Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
-        Err(Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE) => Ok(None),
+        Err(Errno::CONNREFUSED) => Ok(None),
+        Err(Errno::CONNRESET | Errno::PIPE) => {
+            let message = format_args!(
+                "the process that owns queue pair {number:#x} hung up without an answer; it is out of memory or descriptors"
+            );
+            Err(Error::new(ErrorKind::Disconnected, VERB, message))
+        }
         Err(Errno::AGAIN) => {
             let message = format_args!(
                 "the process that owns queue pair {number:#x} did not answer within {CONNECT_TIMEOUT:?}; it is stopped, or out of descriptors"
@@ -71,8 +79,18 @@ impl Host {
             );
             return Err(Error::new(ErrorKind::Unreachable, VERB, message));
         }
-        let call = self.call_owner(number, SocketFlags::empty())?;
-        call.map_or(Ok(None), |call| self.take_answer(call, number, qp_type))
+        let ask = || {
+            let call = self.call_owner(number, SocketFlags::empty())?;
+            call.map_or(Ok(None), |call| self.take_answer(call, number, qp_type))
+        };
+        // An owner that is closing hangs up too, and soon is not there to be called.
+        for _ in 0..REDIALS {
+            match ask() {
+                Err(error) if error.kind() == ErrorKind::Disconnected => {}
+                answer => return answer,
+            }
+        }
+        ask()
     }
 
     /// Asks the owner of a queue pair number to describe it.

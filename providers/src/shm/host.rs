@@ -61,7 +61,7 @@ struct QpTable {
 impl Host {
     pub(super) fn new(identity: Identity) -> io::Result<Self> {
         let part = arena::allocate(size_of::<DeviceBlock>())?;
-        let (id, address, faults) = (random(), identity.address(), identity.faults());
+        let (id, address, faults) = (random(), identity.address("open_device")?, identity.faults());
         let events = Arc::new(Events::new()?);
         faults.iter().for_each(|faults| faults.report_to(&events));
         Ok(Self {

@@ -105,9 +105,22 @@ impl Membership {
 
 /// Returns once every sender knows that the members have changed. One that is stopped finds out
 /// when it goes on.
-pub(super) fn tell_senders(host: &Host, gid: Gid) {
-    let calls = (0..SENDERS).filter_map(|index| call(host, gid, Seat::Sender, index).ok()?);
-    for call in calls.collect::<Vec<_>>() {
-        call.is_answered(call.time_left());
+pub(super) fn tell_senders(verb: &'static str, host: &Host, gid: Gid) -> Result<()> {
+    let hear_out = |calls: &mut Vec<Call>| {
+        calls.drain(..).for_each(|call| _ = call.is_answered(call.time_left()));
+    };
+    let mut calls = Vec::new();
+    for index in 0..SENDERS {
+        let tell = || Error::unless_exhausted(call(host, gid, Seat::Sender, index));
+        // The calls that are under way hold descriptors, and one is enough.
+        let told = tell().or_else(|_| {
+            hear_out(&mut calls);
+            tell()
+        });
+        let untold =
+            |error: Error| Error::os(verb, error).context("cannot tell the group's senders");
+        calls.extend(told.map_err(untold)?.flatten());
     }
+    hear_out(&mut calls);
+    Ok(())
 }

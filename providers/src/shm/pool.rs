@@ -6,6 +6,7 @@ use super::layout::Shape;
 use super::pool_block::PoolBlock;
 use super::{arena, lock};
 use crate::contract::Sge;
+use crate::heap::make_room;
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard};
@@ -70,7 +71,7 @@ impl Pool {
         let records =
             Mutex::new(Records { links, ids, pieces, oldest, free, depth: 0, is_withdrawn: false });
         let pool = Self { block, offset: part.offset, domain, token, records };
-        pool.book().set_depth(depth);
+        pool.book().set_depth(depth)?;
         Ok(pool)
     }
 
@@ -90,14 +91,18 @@ impl Book<'_> {
     }
 
     /// Sizes the records too, so that posting never allocates.
-    pub(super) fn set_depth(&mut self, depth: u32) {
+    pub(super) fn set_depth(&mut self, depth: u32) -> io::Result<()> {
         let records = &mut *self.records;
         let count = records.ids.len().max(depth as usize);
+        let pieces = count * self.block.shape.pieces as usize;
+        make_room(&mut records.ids, count)?;
+        make_room(&mut records.pieces, pieces)?;
+        make_room(&mut records.links, count)?;
+        make_room(&mut records.free, count)?;
         records.ids.resize(count, 0);
-        records.pieces.resize(count * self.block.shape.pieces as usize, Sge::default());
-        records.links.reserve(count - records.links.len());
-        records.free.reserve(count - records.free.len());
+        records.pieces.resize(pieces, Sge::default());
         records.depth = depth;
+        Ok(())
     }
 
     /// Puts a receive in a free slot, of which there must be one.

@@ -83,6 +83,8 @@ impl Qp {
         let block = QpBlock::new(part.mapping, shape).ok_or(io::ErrorKind::InvalidInput)?;
         block.change_door(|_| Some(Door::reset(0)));
         let seat = |cq: &Arc<Cq>| Seat { cq: cq.clone(), number: cq.reserve() };
+        let receives = crate::heap::defaults(shape.slots as usize)?;
+        let send = SendSide::new(limits, || seat(send_cq))?;
         let qp = Arc::new_cyclic(|this| Self {
             qp_type,
             token,
@@ -91,8 +93,8 @@ impl Qp {
             number,
             domain,
             fences: host.fences,
-            send: SendSide::new(limits, seat(send_cq)),
-            recv: RecvSide::new(shape.slots, pool, seat(recv_cq)),
+            send,
+            recv: RecvSide::new(receives, pool, seat(recv_cq)),
             host: host.clone(),
             block_offset: part.offset,
             link: Mutex::default(),

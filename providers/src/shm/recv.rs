@@ -39,7 +39,7 @@ pub(super) fn completion(id: u64, arrival: Arrival, qp_number: u32) -> WorkCompl
 
 /// What the poller needs of a receive. It is private, so no peer can change an id or an address.
 #[derive(Default)]
-struct Posted {
+pub(super) struct Posted {
     id: AtomicU64,
     address: AtomicU64,
     length: AtomicU32,
@@ -57,8 +57,7 @@ pub(super) struct RecvSide {
 }
 
 impl RecvSide {
-    pub(super) fn new(slots: u32, pool: Option<Arc<Pool>>, seat: Seat) -> Self {
-        let receives = (0..slots).map(|_| Posted::default()).collect();
+    pub(super) fn new(receives: Box<[Posted]>, pool: Option<Arc<Pool>>, seat: Seat) -> Self {
         Self {
             receives,
             submitted: Apart::default(),

@@ -101,25 +101,26 @@ pub(super) struct SendSide {
 unsafe impl Sync for SendSide {}
 
 impl SendSide {
-    pub(super) fn new(limits: QueueLimits, seat: Seat) -> Self {
+    /// It takes its seat last, as nothing gives that back.
+    pub(super) fn new(limits: QueueLimits, seat: impl FnOnce() -> Seat) -> std::io::Result<Self> {
         // Twice the depth, as a post may race with a reset.
         let slots = (2 * limits.send_depth).next_power_of_two();
         let lane = Apart::<Lane>::default();
         lane.open_under(Door::NEVER);
-        Self {
+        Ok(Self {
             lane,
             peer: UnsafeCell::new(None),
             requester: UnsafeCell::default(),
-            backlog: Mutex::new(Backlog::new(limits)),
+            backlog: Mutex::new(Backlog::new(limits)?),
             stalled: AtomicBool::new(false),
             resets: AtomicU32::new(0),
             watch: Watch::default(),
-            seat,
-            done: (0..slots).map(|_| Done::default()).collect(),
+            done: crate::heap::defaults(slots as usize)?,
+            seat: seat(),
             mask: slots - 1,
             published: Apart::default(),
             taken: Apart::default(),
-        }
+        })
     }
 
     #[inline(always)]

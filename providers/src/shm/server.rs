@@ -13,9 +13,10 @@ use crate::contract::QpType;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketFlags, accept_with};
 use rustix::process::Pid;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
+use zerocopy::{Immutable, IntoBytes};
 
 /// A peer's line to us.
 pub(super) struct Client {
@@ -25,6 +26,21 @@ pub(super) struct Client {
     member: Option<u32>,
     /// Its context, once it has said.
     host: OnceLock<u64>,
+}
+
+/// Waits a little for the kernel's memory, as closing the line would end the peer's connections.
+fn reply(
+    socket: &OwnedFd,
+    message: &(impl IntoBytes + Immutable),
+    files: &[BorrowedFd<'_>],
+) -> Result<(), Errno> {
+    for _ in 0..3 {
+        match message::send(socket, message, files) {
+            Err(Errno::NOMEM | Errno::NOBUFS) => std::thread::sleep(message::ACCEPT_PAUSE),
+            sent => return sent,
+        }
+    }
+    message::send(socket, message, files)
 }
 
 impl Host {
@@ -48,7 +64,7 @@ impl Host {
                 }
             };
             let client = Arc::new(Client { socket, pid: owner.pid, member, host: OnceLock::new() });
-            // If it cannot be watched it is closed, and the peer finds no queue pair.
+            // If it cannot be watched it is closed, and the peer calls again.
             let _ = self.agent.watch(
                 &client.socket,
                 self.agent.new_token(),
@@ -71,20 +87,16 @@ impl Host {
             (KNOCK, qp) => {
                 qp.inspect(|qp| self.serve_mailbox(qp));
                 self.attend_alerts();
-                message::send(socket, &request, &[])
+                reply(socket, &request, &[])
             }
             (DESCRIBE, Some(qp)) => {
                 let channel = qp.recv.seat.cq.bell.channel.as_deref();
                 let files: Vec<_> =
                     [&self.arena.file].into_iter().chain(channel).map(AsFd::as_fd).collect();
                 let caller = self.admit(client, request.host, &qp);
-                message::send(socket, &Description { caller, ..self.describe(&qp) }, &files)
+                reply(socket, &Description { caller, ..self.describe(&qp) }, &files)
             }
-            _ => message::send(
-                socket,
-                &Description { version: VERSION, ..Description::default() },
-                &[],
-            ),
+            _ => reply(socket, &Description { version: VERSION, ..Description::default() }, &[]),
         };
         // A full socket holds answers enough.
         matches!(sent, Ok(()) | Err(Errno::AGAIN))

@@ -21,8 +21,8 @@ pub(super) struct PoolRing {
 }
 
 impl PoolRing {
-    pub(super) fn boxed(pool: Arc<Pool>, owner: Option<Arc<Qp>>) -> AnyRecvRing {
-        let staged = Vec::with_capacity(pool.block.shape.slots as usize);
+    /// `staged` is empty, with room for as many receives as the pool can ever hold.
+    pub(super) fn boxed(pool: Arc<Pool>, owner: Option<Arc<Qp>>, staged: Vec<u32>) -> AnyRecvRing {
         AnyRecvRing::Boxed(Box::new(Self { pool, owner, staged }))
     }
 }
@@ -69,9 +69,11 @@ impl SharedRecvQueue {
         let shape = Shape { slots: host.quota.limits.max_srq_wr.next_power_of_two(), pieces };
         let pool = Pool::new(shape, depth, domain, Some(token));
         let pool = Arc::new(pool.map_err(|cause| Error::os(VERB, cause))?);
+        let staged = crate::heap::with_capacity(shape.slots as usize);
+        let staged = staged.map_err(|cause| Error::os(VERB, cause))?;
         lock(&host.shared_pools).push(pool.clone());
         Ok(NewSharedRecvQueue {
-            ring: PoolRing::boxed(pool.clone(), None),
+            ring: PoolRing::boxed(pool.clone(), None, staged),
             control: Box::new(Self { pool, host: host.clone(), token, _ticket }),
             depth,
             pieces,
@@ -105,7 +107,7 @@ impl contract::SharedRecvQueue for SharedRecvQueue {
         self.host.check_process(VERB)?;
         let mut book = self.pool.book();
         check_srq_depth(depth, book.outstanding(), &self.host.quota.limits)?;
-        book.set_depth(depth);
+        book.set_depth(depth).map_err(|cause| Error::os(VERB, cause))?;
         Ok(depth)
     }
 }

@@ -30,6 +30,7 @@ pub(crate) use violation::Violation;
 pub(crate) use windows::{Refused, Revoked, Windows};
 pub(crate) use work::{Held, HeldWork, Work};
 
+use crate::contract::{Error, ErrorKind};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
@@ -48,5 +49,9 @@ pub fn spawn_unsignalled(
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let spawned = thread::Builder::new().name(name.into()).spawn(body);
     mask.thread_set_mask()?;
-    spawned
+    spawned.map_err(|cause| {
+        let explanation = "cannot start a thread; raise `ulimit -u` or the cgroup's pids.max, or \
+                           free some memory";
+        Error::os("spawn", cause).explain(ErrorKind::Exhausted, explanation).into()
+    })
 }

@@ -4,7 +4,7 @@
 use super::{Object, Quota, Ticket};
 use crate::contract::{Access, Error, ErrorKind, Result};
 use rustix::io::Errno;
-use rustix::mm::{Advice, madvise};
+use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 use std::ptr;
 
 /// Memory that has passed the checks, and its place among the device's registrations.
@@ -65,9 +65,15 @@ fn fault_in(verb: &'static str, start: *mut u8, length: usize, access: Access) -
     let first_page = start.wrapping_sub(skipped).cast();
     // SAFETY: this advice changes no byte.
     let populate = |length| unsafe { madvise(first_page, length, advice) };
-    match populate(length.saturating_add(skipped)) {
+    let span = length.saturating_add(skipped);
+    // SAFETY: with this flag, Linux only checks the range.
+    let is_mapped = || unsafe { msync(first_page, span, MsyncFlags::ASYNC) }.is_ok();
+    match populate(span) {
         // Before Linux 5.14 the advice is unknown, even for no bytes.
         Err(Errno::INVAL) if populate(0).is_err() => Ok(()),
+        // It is also the answer for a hole in the range.
+        Err(Errno::NOMEM) if is_mapped() => Err(Error::os(verb, Errno::NOMEM)
+            .context(format_args!("there is no memory to back {length} bytes"))),
         Err(_) => Err(Error::os(verb, Errno::FAULT).explain(
             ErrorKind::InvalidArgument,
             format_args!("the {length} bytes at {start:p} are partly unmapped, or read-only though access has LOCAL_WRITE"),

@@ -3,6 +3,7 @@
 
 use super::Plan;
 use crate::contract::{Opcode, QueueLimits, SendFlags, SendHeader, Sge, copy_shared};
+use crate::heap;
 use std::collections::VecDeque;
 use std::ptr;
 
@@ -45,15 +46,15 @@ pub(crate) struct HeldWork {
 }
 
 impl HeldWork {
-    pub(crate) fn new(limits: QueueLimits) -> Self {
+    pub(crate) fn new(limits: QueueLimits) -> std::io::Result<Self> {
         let slots = limits.send_depth as usize;
-        Self {
-            queue: VecDeque::with_capacity(slots),
+        Ok(Self {
+            queue: heap::with_capacity(slots)?.into(),
             slots,
             limits,
-            pieces: Vec::with_capacity(slots * limits.send_pieces as usize),
-            inline: vec![0; slots * limits.inline_bytes as usize],
-        }
+            pieces: heap::with_capacity(slots * limits.send_pieces as usize)?,
+            inline: heap::zeros(slots * limits.inline_bytes as usize)?,
+        })
     }
 
     /// # Safety

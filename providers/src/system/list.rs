@@ -48,11 +48,11 @@ impl<Queue, W: Request> List<Queue, W> {
         queue: *mut Queue,
         depth: u32,
         pieces: u32,
-    ) -> Self {
+    ) -> std::io::Result<Self> {
         let (depth, pieces_each) = (depth as usize, pieces.max(1) as usize);
         let (requests, pieces) =
-            (Vec::with_capacity(depth), Vec::with_capacity(depth * pieces_each));
-        Self { post, queue, staged: 0, depth, pieces_each, requests, pieces, refused: 0..0 }
+            (crate::heap::with_capacity(depth)?, crate::heap::with_capacity(depth * pieces_each)?);
+        Ok(Self { post, queue, staged: 0, depth, pieces_each, requests, pieces, refused: 0..0 })
     }
 
     /// libibverbs does not tell how full its queue is, so that shows only in a refusal.

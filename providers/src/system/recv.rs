@@ -55,6 +55,8 @@ impl RecvQueue {
             let post = function("post_recv", slot)?;
             List::new(if strands_work { on_siw } else { post }, queue, depth, pieces)
         };
+        let verb = if is_shared { "create_srq" } else { "create_qp" };
+        let list = list.map_err(|cause| crate::contract::Error::os(verb, cause))?;
         Ok(Self { list, is_shared, strands_work, session: Arc::clone(session) })
     }
 

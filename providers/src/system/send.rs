@@ -46,8 +46,11 @@ impl SendQueue {
             let post = if strands_work { siw::guarded_post_send() } else { post };
             List::new(post, qp, limits.send_depth, limits.send_pieces)
         };
+        let refused = |cause| crate::contract::Error::os("create_qp", cause);
+        let list = list.map_err(refused)?;
         let inline_each = limits.inline_bytes as usize;
-        let inline = Vec::with_capacity(limits.send_depth as usize * inline_each);
+        let inline = crate::heap::with_capacity(limits.send_depth as usize * inline_each)
+            .map_err(refused)?;
         let bindable = Arc::clone(&pd.bindable);
         Ok(Self { list, inline, inline_each, strands_work, qkey, bindable, session })
     }

@@ -138,6 +138,9 @@ impl Node {
 
 /// Says why the connection manager's node gave `cause` when it was opened.
 pub(crate) fn explain_cm_node(verb: &'static str, cause: io::Error) -> Error {
+    if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) {
+        return Error::os(verb, cause);
+    }
     let root = Root("/".into());
     let Ok((major, minor)) = root.class(verb, "misc").join("rdma_cm").device_number() else {
         return not_loaded(ErrorKind::NoDevice, verb, "rdma_ucm", "there is no connection manager");

@@ -43,23 +43,27 @@ impl Node {
         let range = (memory.as_ptr().expose_provenance() as u64 + GUARD as u64, MEMORY as u64);
         // SAFETY: the node keeps the memory for as long as the engine, and lends no reference to it.
         let keys = unsafe { engine.register(1, range, Access::LOCAL_WRITE | Access::REMOTE_ALL) };
-        let cq = engine.create_cq(CqPlan {
-            capacity: 4 * DEPTH,
-            is_filled: Default::default(),
-            wake: Box::new(|| {}),
-            notify: Box::new(|event| panic!("{event}")),
-        });
-        let receives = engine.create_receives(1, (DEPTH, 2), None);
-        let qp = engine.create_qp(QpPlan {
-            service,
-            domain: 1,
-            limits: QueueLimits { send_depth: DEPTH, ..QueueLimits::default() },
-            send_cq: cq,
-            recv_cq: cq,
-            receives,
-            port_mtu: Mtu::BYTES_4096,
-            notify: Box::new(|_| {}),
-        });
+        let cq = engine
+            .create_cq(CqPlan {
+                capacity: 4 * DEPTH,
+                is_filled: Default::default(),
+                wake: Box::new(|| {}),
+                notify: Box::new(|event| panic!("{event}")),
+            })
+            .unwrap();
+        let receives = engine.create_receives(1, (DEPTH, 2), None).unwrap();
+        let qp = engine
+            .create_qp(QpPlan {
+                service,
+                domain: 1,
+                limits: QueueLimits { send_depth: DEPTH, ..QueueLimits::default() },
+                send_cq: cq,
+                recv_cq: cq,
+                receives,
+                port_mtu: Mtu::BYTES_4096,
+                notify: Box::new(|_| {}),
+            })
+            .unwrap();
         Self { engine, address, qp, sent, cq, receives, keys, memory }
     }
 

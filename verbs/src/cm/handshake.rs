@@ -28,7 +28,8 @@ enum Stop {
 impl Stop {
     /// The kernel gives `EACCES` to a thread with other credentials, whatever the peer does.
     fn of_manager(error: Error) -> Self {
-        if error.errno() == libc::EACCES { Self::Device(error) } else { Self::PeerLeft(error) }
+        let is_local = error.errno() == libc::EACCES || error.kind() == ErrorKind::Exhausted;
+        if is_local { Self::Device(error) } else { Self::PeerLeft(error) }
     }
 }
 

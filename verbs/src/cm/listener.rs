@@ -153,8 +153,10 @@ impl Listener {
         loop {
             let (id, parameters) = self.queue.waiting.until(Waiting::take).await?;
             // One on another device, or on one that has gone, is dropped and so rejected.
-            if let Ok(device) = device_of(VERB, &id, self.device.as_deref())
-                && let Ok(Addresses { local: Some(local), peer: Some(peer) }) = id.addresses()
+            if let Some(device) =
+                Error::unless_exhausted(device_of(VERB, &id, self.device.as_deref()))?
+                && let Some(Addresses { local: Some(local), peer: Some(peer) }) =
+                    Error::unless_exhausted(id.addresses())?
             {
                 let (context, service) = (self.service.context(device)?, self.service.clone());
                 return Ok(Request { id, parameters, local, peer, context, service });

@@ -28,6 +28,7 @@ impl Service {
     /// This process's service. It starts on first use, and never ends.
     pub(super) fn get(verb: &'static str) -> Result<Arc<Self>> {
         static SERVICE: PerProcess<Mutex<Option<Arc<Service>>>> = PerProcess::new();
+        Process::prepare(verb)?;
         let mut started = lock(SERVICE.get());
         if let Some(service) = &*started {
             return Ok(service.clone());

@@ -116,8 +116,9 @@ impl BufferPool {
                 at_most(VERB, ("capacity", capacity), ("the length of the memory", memory.len()))
             })
             .and_then(|()| {
-                let reserved = headers.try_reserve_exact(memory.len() / stride);
-                reserved.map_err(|cause| Error::new(ErrorKind::Exhausted, VERB, cause))
+                let reserved =
+                    rdma_verbs_providers::heap::make_room(&mut headers, memory.len() / stride);
+                reserved.map_err(|cause| Error::os(VERB, cause))
             });
         if let Err(error) = prepared {
             return Err(Rejected { error, memory });

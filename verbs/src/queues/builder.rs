@@ -144,10 +144,13 @@ impl<T: Service> QueuePairBuilder<T> {
         let (send_cq, recv_cq, limits) = (&self.send_cq, self.cq_of_receives(), raw.limits());
         let send_room = send_cq.ledger.reserve("create_qp", "send_depth", limits.send_depth)?;
         let recv_room = recv_cq.ledger.reserve("create_qp", "recv_depth", limits.recv_depth)?;
-        let send_extra =
-            if T::TYPE == QpType::UD { Extra::paths(limits.send_depth) } else { Extra::None };
-        let send_slots = Cursor::new(Owner::QueuePair(connection.clone()), send_extra, send_room);
-        let recv_slots = Cursor::new(Owner::QueuePair(connection), recv_extra, recv_room);
+        let refused = |cause| crate::Error::os("create_qp", cause);
+        let send_extra = (T::TYPE == QpType::UD).then(|| Extra::paths(limits.send_depth));
+        let send_extra = send_extra.transpose().map_err(refused)?.unwrap_or_default();
+        let send_slots = Cursor::new(Owner::QueuePair(connection.clone()), send_extra, send_room)
+            .map_err(refused)?;
+        let recv_slots =
+            Cursor::new(Owner::QueuePair(connection), recv_extra, recv_room).map_err(refused)?;
         // SAFETY: the handle drops these only after the device has destroyed the queue pair.
         raw.hold_in_flight(unsafe {
             [

@@ -61,7 +61,8 @@ impl<T: Service> SharedRecvQueue<T> {
         let room = cq.ledger.reserve("create_srq", "depth", depth)?;
         let extra = if is_datagram { Extra::headers(pd, depth)? } else { Extra::None };
         let members = Members::new();
-        let slots = Cursor::new(Owner::Shared(members.clone()), extra, room);
+        let slots = Cursor::new(Owner::Shared(members.clone()), extra, room)
+            .map_err(|cause| crate::Error::os("create_srq", cause))?;
         // SAFETY: the handle drops this only after the device has destroyed the queue.
         raw.hold_in_flight(unsafe { Retirement::new(slots.table().clone(), cq.ledger.clone()) });
         let handle = SharedRecvQueueHandle {

@@ -105,7 +105,7 @@ impl super::Id for Id {
     }
 
     fn listen(&self, backlog: u32) -> Result<()> {
-        let mtu = self.device.mtu();
+        let mtu = self.device.mtu("listen")?;
         self.call(|exchange, key| exchange.listen(key, backlog, mtu))
     }
 
@@ -120,7 +120,7 @@ impl super::Id for Id {
     }
 
     fn resolve_route(&self, _: Duration) -> Result<()> {
-        let mtu = self.device.mtu();
+        let mtu = self.device.mtu("resolve_route")?;
         self.call(|exchange, key| exchange.resolve_route(key, mtu))
     }
 

@@ -34,6 +34,8 @@ pub(super) struct Record {
     pub(super) family_only: bool,
     /// A request that went down an old trunk, whose listener may have been replaced.
     unconfirmed: Option<Message>,
+    /// A listener's caller that it has accepted, and had no memory to watch.
+    unwatched: Option<Box<Trunk>>,
 }
 
 impl Record {
@@ -52,6 +54,7 @@ impl Record {
             ack_timeout: None,
             family_only: false,
             unconfirmed: None,
+            unwatched: None,
         }
     }
 
@@ -187,22 +190,28 @@ impl Exchange {
         }
     }
 
-    /// A caller that cannot be served is closed, which it takes as a refusal.
+    /// Another user's caller is closed. One that there is no room for waits.
     fn take_calls(&mut self, listener: Key) {
-        let Some(Record { socket: Some(socket), place, inbox, .. }) = self.ids.get(&listener)
+        let Some(Record { socket: Some(socket), place, inbox, unwatched, .. }) =
+            self.ids.get_mut(&listener)
         else {
             return;
         };
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         loop {
-            let caller = match Uninherited::open(|| accept_with(socket, flags)) {
+            if let Some(mut trunk) = unwatched.take() {
+                if trunk.add_reader(inbox).is_err() {
+                    *unwatched = Some(trunk);
+                    return inbox.postpone(listener);
+                }
+                self.trunks.insert(trunk.key, *trunk);
+            }
+            let caller = match Uninherited::open(|| accept_with(&*socket, flags)) {
                 Ok(caller) => caller,
                 Err(Errno::AGAIN) => return,
                 Err(_) => return inbox.postpone(listener),
             };
-            if let Ok(trunk) = Trunk::new(caller, *place, Role::Server(listener), inbox) {
-                self.trunks.insert(trunk.key, trunk);
-            }
+            *unwatched = Trunk::new(caller, *place, Role::Server(listener)).ok().map(Box::new);
         }
     }
 

@@ -59,7 +59,7 @@ impl AsFd for Channel {
 
 impl super::Channel for Channel {
     fn create_id(&self, key: Key) -> Result<Box<dyn super::Id>> {
-        let record = Record::new(key, self.0.clone(), Address::here(0));
+        let record = Record::new(key, self.0.clone(), Address::here("create_id", 0)?);
         exchange().ids.insert(key, record);
         Ok(self.adopt(key))
     }
@@ -180,7 +180,10 @@ impl super::Id for Id {
 
     fn device(&self) -> Result<Option<(Arc<dyn Device>, u8)>> {
         let local = self.addresses()?.local;
-        Ok(local.filter(|local| !local.ip().is_unspecified()).map(|_| (crate::shm0(), 1)))
+        local
+            .filter(|local| !local.ip().is_unspecified())
+            .map(|_| Ok((crate::shm0()?, 1)))
+            .transpose()
     }
 
     fn qp_attributes(&self, state: QpState) -> Result<QpAttributes> {

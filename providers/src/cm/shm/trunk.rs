@@ -42,23 +42,17 @@ impl Trunk {
     pub(super) fn dial(place: Address, port: u16, reader: &Arc<Inbox>) -> Result<Self, Errno> {
         let socket = Uninherited::open(|| message::socket(SocketFlags::NONBLOCK))?;
         net::connect(&socket, &place.port_socket(port)?)?;
-        Self::new(socket, place, Role::Client(place, port), reader)
+        let mut trunk = Self::new(socket, place, Role::Client(place, port))?;
+        trunk.add_reader(reader).map(|()| trunk)
     }
 
     /// Anyone can take an abstract name or call one, so the peer's user is checked.
-    pub(super) fn new(
-        socket: Uninherited,
-        place: Address,
-        role: Role,
-        reader: &Arc<Inbox>,
-    ) -> Result<Self, Errno> {
+    pub(super) fn new(socket: Uninherited, place: Address, role: Role) -> Result<Self, Errno> {
         if message::owner(&socket)?.uid != place.user {
             return Err(Errno::ACCESS);
         }
         let (ids, unsent, readers) = Default::default();
-        let mut trunk = Self { key: Key::unused(), role, ids, socket, unsent, readers };
-        trunk.add_reader(reader)?;
-        Ok(trunk)
+        Ok(Self { key: Key::unused(), role, ids, socket, unsent, readers })
     }
 
     pub(super) fn is_read_by(&self, inbox: &Arc<Inbox>) -> bool {

@@ -2,7 +2,9 @@
 
 use super::Notify;
 use crate::contract::{EventKind, Status, WorkCompletion};
+use crate::heap;
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -27,9 +29,9 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(super) fn new(plan: CqPlan) -> Self {
-        let queue = VecDeque::with_capacity(plan.capacity as usize);
-        Self { plan, queue, armed: None, has_overrun: false }
+    pub(super) fn new(plan: CqPlan) -> io::Result<Self> {
+        let queue = heap::with_capacity(plan.capacity as usize)?.into();
+        Ok(Self { plan, queue, armed: None, has_overrun: false })
     }
 
     #[inline]
@@ -61,9 +63,13 @@ impl Completions {
         self.armed = Some(solicited_only && self.armed != Some(false));
     }
 
+    /// Goes before [`resize`](Self::resize), which then cannot fail.
+    pub(crate) fn make_room(&mut self, capacity: u32) -> io::Result<()> {
+        heap::make_room_in_queue(&mut self.queue, capacity as usize)
+    }
+
     /// What is queued stays, even if it is more.
     pub(crate) fn resize(&mut self, capacity: u32) {
         self.plan.capacity = capacity;
-        self.queue.reserve((capacity as usize).saturating_sub(self.queue.len()));
     }
 }

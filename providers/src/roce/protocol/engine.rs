@@ -76,7 +76,7 @@ impl Engine {
         buffer: usize,
         random: fn() -> u64,
     ) -> io::Result<Self> {
-        let (keys, outbox) = (Keys::new(random)?, Outbox::new(address, link));
+        let (keys, outbox) = (Keys::new(random)?, Outbox::new(address, link)?);
         let (routes, cqs, receives, qps, agenda) = Default::default();
         let resources =
             Resources { now: 0, keys, outbox, routes, cqs, receives, buffer, one_sided: 0 };
@@ -103,8 +103,8 @@ impl Engine {
     }
 
     /// Makes a completion queue.
-    pub fn create_cq(&mut self, plan: CqPlan) -> u32 {
-        self.resources.cqs.insert(Completions::new(plan)) as u32
+    pub fn create_cq(&mut self, plan: CqPlan) -> io::Result<u32> {
+        Ok(self.resources.cqs.insert(Completions::new(plan)?) as u32)
     }
 
     /// Takes the oldest completion.
@@ -127,9 +127,9 @@ impl Engine {
         domain: u32,
         (depth, pieces): (u32, u32),
         shared: Option<Notify>,
-    ) -> u32 {
-        let receives = Receives::new(domain, depth, pieces, shared);
-        self.resources.receives.insert(receives) as u32
+    ) -> io::Result<u32> {
+        let receives = Receives::new(domain, depth, pieces, shared)?;
+        Ok(self.resources.receives.insert(receives) as u32)
     }
 
     #[inline]
@@ -151,16 +151,16 @@ impl Engine {
     }
 
     /// Makes a queue pair, and gives its number.
-    pub fn create_qp(&mut self, plan: QpPlan) -> u32 {
+    pub fn create_qp(&mut self, plan: QpPlan) -> io::Result<u32> {
         let number = loop {
             let number = (self.random)() as u32 & MASK_24;
             if (FIRST_QP..MASK_24).contains(&number) && !self.qps.contains_key(&number) {
                 break number;
             }
         };
-        self.qps.insert(number, Box::new(Qp::new(number, plan, &mut self.resources)));
+        self.qps.insert(number, Box::new(Qp::new(number, plan, &mut self.resources)?));
         self.agenda.reserve(self.qps.len());
-        number
+        Ok(number)
     }
 
     /// Sets attributes. It fails if the queue pair has, unless the change is to RESET or ERR.

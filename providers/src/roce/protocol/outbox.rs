@@ -77,9 +77,9 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn new(address: IpAddr, link: Box<dyn Link>) -> Self {
+    pub(super) fn new(address: IpAddr, link: Box<dyn Link>) -> std::io::Result<Self> {
         let bursts = Vec::with_capacity(Burst::AT_ONCE);
-        Self { address, link, bytes: vec![0; BYTES].into(), bursts }
+        Ok(Self { address, link, bytes: crate::heap::zeros(BYTES)?.into(), bursts })
     }
 
     /// Adds a packet with no payload.

@@ -125,12 +125,16 @@ pub(super) struct Qp {
 }
 
 impl Qp {
-    pub(super) fn new(number: u32, plan: QpPlan, resources: &mut Resources) -> Self {
+    pub(super) fn new(
+        number: u32,
+        plan: QpPlan,
+        resources: &mut Resources,
+    ) -> std::io::Result<Self> {
         let attributes = QpAttributes::default();
         let terms = Terms::new(number, &plan, &attributes);
-        Self {
+        Ok(Self {
             state: QpState::RESET,
-            requester: Requester::new(plan.limits, plan.domain, resources.buffer),
+            requester: Requester::new(plan.limits, plan.domain, resources.buffer)?,
             responder: Responder::default(),
             placer: Placer::new(&terms, resources.receives(plan.receives)),
             is_talking: false,
@@ -141,7 +145,7 @@ impl Qp {
             terms,
             attributes,
             plan,
-        }
+        })
     }
 
     pub(super) fn query(&self) -> QpAttributes {

@@ -2,7 +2,9 @@
 
 use super::Notify;
 use crate::contract::{EventKind, Sge};
+use crate::heap::make_room_in_queue;
 use std::collections::VecDeque;
+use std::io;
 
 /// A receive without its pieces.
 #[derive(Clone, Copy)]
@@ -27,12 +29,16 @@ pub(crate) struct Receives {
 }
 
 impl Receives {
-    pub(super) fn new(domain: u32, depth: u32, max_pieces: u32, notify: Option<Notify>) -> Self {
+    pub(super) fn new(
+        domain: u32,
+        depth: u32,
+        max_pieces: u32,
+        notify: Option<Notify>,
+    ) -> io::Result<Self> {
         let (queue, pieces) = Default::default();
         let mut receives =
             Self { domain, max_pieces, depth, queue, pieces, submitted: 0, limit: 0, notify };
-        receives.resize(depth);
-        receives
+        receives.resize(depth).map(|()| receives)
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -48,10 +54,11 @@ impl Receives {
     }
 
     /// `depth` is no less than what is posted.
-    pub(crate) fn resize(&mut self, depth: u32) {
+    pub(crate) fn resize(&mut self, depth: u32) -> io::Result<()> {
+        make_room_in_queue(&mut self.queue, depth as usize)?;
+        make_room_in_queue(&mut self.pieces, (depth * self.max_pieces) as usize)?;
         self.depth = depth;
-        self.queue.reserve(depth as usize - self.queue.len());
-        self.pieces.reserve((depth * self.max_pieces) as usize - self.pieces.len());
+        Ok(())
     }
 
     #[inline]

@@ -72,9 +72,9 @@ fn request(queue: &HeldWork, index: usize) -> Option<Request<'_>> {
 }
 
 impl Requester {
-    pub(super) fn new(limits: QueueLimits, domain: u32, buffer: usize) -> Self {
-        Self {
-            queue: HeldWork::new(limits),
+    pub(super) fn new(limits: QueueLimits, domain: u32, buffer: usize) -> std::io::Result<Self> {
+        Ok(Self {
+            queue: HeldWork::new(limits)?,
             depth: limits.send_depth as usize,
             submitted: 0,
             draining: None,
@@ -86,7 +86,7 @@ impl Requester {
             fetches: VecDeque::new(),
             window: Window::new(buffer),
             wait: Wait::default(),
-        }
+        })
     }
 
     /// Drops every request, and begins again at this sequence number.

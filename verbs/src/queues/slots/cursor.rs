@@ -24,9 +24,9 @@ unsafe impl Send for Cursor {}
 unsafe impl Sync for Cursor {}
 
 impl Cursor {
-    pub(in crate::queues) fn new(owner: Owner, extra: Extra, room: Room) -> Self {
-        let table = Table::new(owner, extra, room);
-        Self { next: NonNull::from(&table.slots[0]), table }
+    pub(in crate::queues) fn new(owner: Owner, extra: Extra, room: Room) -> std::io::Result<Self> {
+        let table = Table::new(owner, extra, room)?;
+        Ok(Self { next: NonNull::from(&table.slots[0]), table })
     }
 
     pub(in crate::queues) fn table(&self) -> &Arc<Table> {

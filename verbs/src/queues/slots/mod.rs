@@ -20,6 +20,7 @@ pub(super) use members::{Connection, Members, Membership};
 
 use super::ledger::Room;
 use crate::{AddressHandle, Opcode, Payload, QueuePairId, Region};
+use rdma_verbs_providers::heap;
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -95,8 +96,8 @@ impl Extra {
         Ok(Self::Headers(pd.region(length, crate::Access::empty())?))
     }
 
-    pub(super) fn paths(depth: u32) -> Self {
-        Self::Paths((0..depth).map(|_| UnsafeCell::new(None)).collect())
+    pub(super) fn paths(depth: u32) -> std::io::Result<Self> {
+        heap::defaults(depth as usize).map(Self::Paths)
     }
 }
 
@@ -125,15 +126,16 @@ unsafe impl Sync for Table {}
 impl Table {
     /// One slot for each unit of `room`. An empty queue has one that is never free, and a free list
     /// one more, as its last slot cannot be taken.
-    fn new(owner: Owner, extra: Extra, room: Room) -> Arc<Self> {
+    fn new(owner: Owner, extra: Extra, room: Room) -> std::io::Result<Arc<Self>> {
         let (queue_pair, is_shared) = match &owner {
             Owner::QueuePair(connection) => (connection.id(), false),
             Owner::Shared(_) => (QueuePairId::NONE, true),
         };
         let state = if room.entries() == 0 { MEMBER } else { FREE };
         let count = (room.entries() + u32::from(is_shared)).max(1);
+        let mut slots = heap::with_capacity(count as usize)?;
         let table = Arc::new_cyclic(|table| {
-            let slots = (0..count).map(|_| Slot {
+            slots.resize_with(count as usize, || Slot {
                 state: AtomicU32::new(state),
                 length: Cell::new(0),
                 tag: Cell::new(0),
@@ -147,7 +149,7 @@ impl Table {
                 outlives_its_slots: (is_shared || matches!(extra, Extra::Membership { .. })).into(),
                 owner,
                 extra,
-                slots: slots.collect(),
+                slots,
                 oldest: AtomicUsize::new(0),
                 last_free: Cell::new(ptr::null()),
                 _room: room,
@@ -158,7 +160,7 @@ impl Table {
             slot.next.store(ptr::from_ref(next).cast_mut(), Ordering::Relaxed);
         }
         table.last_free.set(&table.slots[table.slots.len() - 1]);
-        table
+        Ok(table)
     }
 
     /// Whether the poller can have no further use for it, once its queue is gone.

@@ -58,7 +58,7 @@ impl Carrier {
         chosen: Option<Self>,
     ) -> Result<Self> {
         let local = address.ip();
-        if !local.is_loopback() && interface_with(local).is_none() {
+        if !local.is_loopback() && interface_with(verb, local)?.is_none() {
             let error = Error::os(verb, nix::errno::Errno::EADDRNOTAVAIL);
             let explanation = format_args!("{local} is not an address of this machine");
             return Err(error.explain(ErrorKind::InvalidArgument, explanation));
@@ -77,7 +77,7 @@ impl Carrier {
             Some(_) => Vec::new(),
             None => asked_for()?,
         };
-        match (roce_toward(candidates, source, peer), chosen) {
+        match (roce_toward(verb, candidates, source, peer)?, chosen) {
             (Some(device), _) => Ok(Self::Roce(device)),
             (None, Some(Self::Roce(device))) => {
                 let (name, own) = (&device.info().name, device.address());
@@ -107,7 +107,7 @@ impl Carrier {
         if chosen.clone().map_or_else(Self::preferred, Ok)? == Self::Kernel {
             return Ok(Self::Kernel);
         }
-        if interface_with(peer).is_some() {
+        if interface_with(verb, peer)?.is_some() {
             return Ok(Self::Shm);
         }
         if chosen == Some(Self::Shm) {
@@ -117,7 +117,7 @@ impl Carrier {
         if Device::list()?.iter().any(|device| Self::of(device) == Self::Kernel) {
             return Ok(Self::Kernel);
         }
-        let interface = interface_toward((peer, 1).into());
+        let interface = interface_toward(verb, (peer, 1).into());
         let message = format_args!(
             "{peer} is on another machine, and this one has no RDMA device toward it; set {}={} for RoCE in user space or, {}",
             roce::VARIABLE,
@@ -143,23 +143,24 @@ fn asked_for() -> Result<Vec<Arc<roce::Device>>> {
 /// The device that has `source`. Without one, that with the route's source address, or else with
 /// another address of that interface, since each process needs an address of its own.
 fn roce_toward(
+    verb: &'static str,
     mut devices: Vec<Arc<roce::Device>>,
     source: Option<IpAddr>,
     peer: SocketAddr,
-) -> Option<Arc<roce::Device>> {
+) -> Result<Option<Arc<roce::Device>>> {
     devices.retain(|device| {
         let own = device.address();
         source.is_none_or(|source| source == own)
             && (own.is_ipv4(), own.is_loopback()) == (peer.is_ipv4(), peer.ip().is_loopback())
     });
     if devices.is_empty() || source.is_some() {
-        return devices.pop();
+        return Ok(devices.pop());
     }
-    let routed = source_toward(peer)?;
-    let interface = interface_with(routed)?;
+    let Some(routed) = source_toward(verb, peer)? else { return Ok(None) };
+    let Some(interface) = interface_with(verb, routed)? else { return Ok(None) };
     // An IPv4 address may carry a label, as in `eth0:1`.
     devices.retain(|device| device.interface(1).as_deref() == interface.split(':').next());
-    devices.into_iter().min_by_key(|device| device.address() != routed)
+    Ok(devices.into_iter().min_by_key(|device| device.address() != routed))
 }
 
 /// The form that providers take: IPv4 as such, and a link-local address with its interface.
@@ -188,26 +189,31 @@ pub(super) fn destination(mut peer: SocketAddr) -> SocketAddr {
     peer
 }
 
-fn interface_with(wanted: IpAddr) -> Option<String> {
-    let owner = getifaddrs().ok()?.find(|interface| {
+fn interface_with(verb: &'static str, wanted: IpAddr) -> Result<Option<String>> {
+    let all = Error::unless_exhausted(getifaddrs().map_err(|errno| Error::os(verb, errno)))?;
+    let owner = all.into_iter().flatten().find(|interface| {
         interface.address.is_some_and(|own| {
             own.as_sockaddr_in().is_some_and(|own| own.ip() == wanted)
                 || own.as_sockaddr_in6().is_some_and(|own| own.ip() == wanted)
         })
     });
-    owner.map(|interface| interface.interface_name)
+    Ok(owner.map(|interface| interface.interface_name))
 }
 
-fn interface_toward(peer: SocketAddr) -> Option<String> {
-    interface_with(source_toward(peer)?)
+/// For a message, if it can be found.
+fn interface_toward(verb: &'static str, peer: SocketAddr) -> Option<String> {
+    interface_with(verb, source_toward(verb, peer).ok()??).ok()?
 }
 
 /// Connecting a datagram socket looks the route up, and sends nothing.
-fn source_toward(peer: SocketAddr) -> Option<IpAddr> {
+fn source_toward(verb: &'static str, peer: SocketAddr) -> Result<Option<IpAddr>> {
     let any = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { IpAddr::from([0u8; 16]) };
-    let socket = UdpSocket::bind((any, 0)).ok()?;
-    socket.connect(peer).ok()?;
-    Some(socket.local_addr().ok()?.ip())
+    let look_up = || {
+        let socket = UdpSocket::bind((any, 0))?;
+        socket.connect(peer)?;
+        socket.local_addr().map(|source| source.ip())
+    };
+    Error::unless_exhausted(look_up().map_err(|cause| Error::os(verb, cause)))
 }
 
 fn no_device(error: Error, what: String, interface: Option<String>) -> Error {
@@ -229,7 +235,8 @@ pub(super) fn explain_binding(error: Error, local: SocketAddr) -> Error {
             ),
         ),
         libc::ENODEV if !local.ip().is_unspecified() => {
-            no_device(error, format!("{} is on", local.ip()), interface_with(local.ip()))
+            let interface = interface_with(error.verb(), local.ip()).ok().flatten();
+            no_device(error, format!("{} is on", local.ip()), interface)
         }
         _ => error,
     }
@@ -237,13 +244,17 @@ pub(super) fn explain_binding(error: Error, local: SocketAddr) -> Error {
 
 /// Says why an address or a route could not be resolved.
 pub(crate) fn explain_resolution(error: Error, peer: SocketAddr) -> Error {
+    if error.kind() == ErrorKind::Exhausted {
+        return error;
+    }
     if let Some(explained) = blame_interfaces(&error) {
         return explained;
     }
     let ip = peer.ip();
     match error.errno() {
         libc::ENODEV => {
-            no_device(error, format!("the route to {ip} leaves by"), interface_toward(peer))
+            let interface = interface_toward(error.verb(), peer);
+            no_device(error, format!("the route to {ip} leaves by"), interface)
         }
         libc::ETIMEDOUT | libc::ENODATA => error.explain(
             ErrorKind::TimedOut,

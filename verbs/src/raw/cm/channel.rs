@@ -33,6 +33,7 @@ impl EventChannel {
     /// Makes a channel. It needs no device.
     #[doc(alias = "rdma_create_event_channel")]
     pub fn new() -> Result<Self> {
+        Process::prepare("create_event_channel")?;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
             .map_err(|errno| Error::os("create_event_channel", errno))?;
         Ok(Self(Arc::new(Inner { epoll, lanes: Mutex::default(), owner: Process::current() })))
