@@ -27,6 +27,7 @@ async fn connect_and_play(side: Side, game: Game) -> Result<f64> {
         side.connect(&qp)?;
         pairs.push(qp);
     }
+    side.settle();
     match (side.is_client(), game.is_echo) {
         (true, true) => ask(&pairs, &side.source, &side.sink, Clock::new(game)).await,
         (true, false) => stream(&pairs, &side.source, side.target, game).await,

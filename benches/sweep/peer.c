@@ -124,6 +124,7 @@ static void *play(void *argument)
 {
 	struct side own = { .count = is_client ? queue_pairs : queue_pairs * threads }, *side = &own;
 	connect_all(side);
+	usleep(is_client ? 50000 : 0); /* see Side::settle */
 	while (!is_client && !is_echo)
 		pause();
 

@@ -21,9 +21,12 @@ pub trait Interface: Sized {
 pub fn play<I: Interface>(mut side: Side, game: Game) -> Result<f64> {
     // Left open, so that the server sees no failure .
     let mut queues = mem::ManuallyDrop::new(I::connect(&mut side, game)?);
+    side.settle();
     let is_client = side.is_client();
-    while !is_client && !game.is_echo {
-        thread::park();
+    if !is_client && !game.is_echo {
+        loop {
+            thread::park();
+        }
     }
     let (mut busy, mut clock) = (vec![0; side.count], Clock::new(game));
     let (mut allowed, mut next, mut done) = (if is_client { game.window } else { 0 }, 0, 0);

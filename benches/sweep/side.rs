@@ -23,7 +23,7 @@ pub struct Side {
 
 /// Each holds the first connection until its queue pair exists, as that picks the context.
 enum Way {
-    Server(cm::Listener, Option<cm::Request>),
+    Server(Box<cm::Listener>, Option<cm::Request>),
     Client(SocketAddr, Option<cm::Route>),
 }
 
@@ -33,7 +33,7 @@ impl Side {
         println!("{}", listener.local_addr().port());
         let first = listener.next(None)?;
         let (context, count) = (first.context().clone(), game.queue_pairs * game.threads);
-        Self::new(&context, game, count, Way::Server(listener, Some(first)))
+        Self::new(&context, game, count, Way::Server(listener.into(), Some(first)))
     }
 
     pub fn dial(address: &str, port: u16, game: Game) -> Result<Self> {
@@ -55,6 +55,13 @@ impl Side {
 
     pub fn is_client(&self) -> bool {
         matches!(self.way, Way::Client(..))
+    }
+
+    /// siw can overlook a message that comes while it is still accepting the connection.
+    pub fn settle(&self) {
+        if self.is_client() {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
     }
 
     /// Room for all sends, and for one receive on each queue pair.
