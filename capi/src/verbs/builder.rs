@@ -10,10 +10,11 @@ use crate::abi::{self, Opaque};
 use crate::boundary::{array, guard_data_path, refusal};
 use crate::lock::MutexGuard;
 use crate::object::{Handle, field};
-use rdma_verbs::raw::{LocalKey, SendFlags, SendOperation as Op, SendRequest, Sge};
+use rdma_verbs::raw::{LocalKey, SendFlags, SendOperation as Op, SendQueue, SendRequest, Sge};
 use rdma_verbs::{PostError, RemoteKey};
 use std::ffi::c_int;
 use std::ops::Range;
+use std::slice;
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -28,7 +29,47 @@ struct Draft {
     id: u64,
     operation: Op,
     flags: SendFlags,
-    pieces: Range<usize>,
+    data: Data,
+}
+
+enum Data {
+    One(Sge),
+    /// A range of the batch's `pieces`.
+    List(Range<usize>),
+}
+
+impl Draft {
+    #[inline(always)]
+    fn request<'a>(&'a self, lists: &'a [Sge]) -> SendRequest<'a> {
+        let pieces = match &self.data {
+            Data::One(piece) => slice::from_ref(piece),
+            Data::List(range) => &lists[range.clone()],
+        };
+        SendRequest { id: self.id, operation: self.operation, flags: self.flags, pieces }
+    }
+
+    #[inline(always)]
+    fn with_one_piece(&self, operation: Op) -> Option<SendRequest<'_>> {
+        let Data::One(piece) = &self.data else { return None };
+        Some(SendRequest {
+            id: self.id,
+            operation,
+            flags: self.flags,
+            pieces: slice::from_ref(piece),
+        })
+    }
+
+    #[inline(always)]
+    fn as_plain_send(&self) -> Option<SendRequest<'_>> {
+        let Op::Send { imm: None } = self.operation else { return None };
+        self.with_one_piece(Op::Send { imm: None })
+    }
+
+    #[inline(always)]
+    fn as_plain_write(&self) -> Option<SendRequest<'_>> {
+        let Op::Write { to, imm: None } = self.operation else { return None };
+        self.with_one_piece(Op::Write { to, imm: None })
+    }
 }
 
 impl Batch {
@@ -40,11 +81,9 @@ impl Batch {
     }
 
     #[inline(always)]
-    fn set_pieces(&mut self, pieces: &[Sge], flags: SendFlags) {
+    fn set_data(&mut self, data: Data, flags: SendFlags) {
         if let Some(last) = self.requests.last_mut() {
-            last.pieces = self.pieces.len()..self.pieces.len() + pieces.len();
-            last.flags |= flags;
-            self.pieces.extend_from_slice(pieces);
+            (last.data, last.flags) = (data, last.flags | flags);
         }
     }
 }
@@ -79,23 +118,41 @@ unsafe extern "C" fn complete(qp: Handle<Qp>) -> c_int {
 #[inline(always)]
 unsafe fn post(Sender { queue, batch }: &mut Sender) -> Result<(), PostError> {
     batch.refused.map_or(Ok(()), Err)?;
-    for draft in batch.requests.iter().filter(|draft| draft.flags.contains(SendFlags::INLINE)) {
-        batch.pieces[draft.pieces.start].address +=
-            batch.inline.as_ptr().expose_provenance() as u64;
-    }
-    let requests =
-        batch.requests.iter().map(|Draft { id, operation, flags, pieces }| SendRequest {
-            id: *id,
-            operation: *operation,
-            flags: *flags,
-            pieces: &batch.pieces[pieces.clone()],
-        });
-    if batch.requests.len() > 1 {
-        requests.clone().skip(1).try_for_each(|request| queue.check(request))?;
-        queue.check_room(batch.requests.len())?;
+    let Batch { requests, pieces, inline, .. } = batch;
+    if !inline.is_empty() {
+        for draft in requests.iter_mut().filter(|draft| draft.flags.contains(SendFlags::INLINE)) {
+            if let Data::One(piece) = &mut draft.data {
+                piece.address += inline.as_ptr().expose_provenance() as u64;
+            }
+        }
     }
     // SAFETY: the caller vouches for the memory.
-    unsafe { queue.post_batch(requests) }.map_err(|batch| batch.error)
+    unsafe {
+        if requests.iter().all(|draft| draft.as_plain_send().is_some()) {
+            post_as(queue, requests, |draft| draft.as_plain_send().unwrap_unchecked())
+        } else if requests.iter().all(|draft| draft.as_plain_write().is_some()) {
+            post_as(queue, requests, |draft| draft.as_plain_write().unwrap_unchecked())
+        } else {
+            post_as(queue, requests, |draft| draft.request(pieces))
+        }
+    }
+}
+
+/// Each `read` gets a copy of its own, in which all that it rules out folds away.
+#[inline(never)]
+unsafe fn post_as<'a>(
+    queue: &mut SendQueue,
+    drafts: &'a [Draft],
+    read: impl Fn(&'a Draft) -> SendRequest<'a>,
+) -> Result<(), PostError> {
+    if let [_, later @ ..] = drafts
+        && !later.is_empty()
+    {
+        later.iter().try_for_each(|draft| queue.check(read(draft)))?;
+        queue.check_room(drafts.len())?;
+    }
+    // SAFETY: the caller vouches for the memory.
+    unsafe { queue.post_batch(drafts.iter().map(read)) }.map_err(|batch| batch.error)
 }
 
 /// Declares the calls that each begin a request.
@@ -105,7 +162,7 @@ macro_rules! operations {
             let operation = $operation;
             // The setter of the data decides whether it is inline.
             let flags = qp.flags(field!(qp, wr_flags), &operation) - SendFlags::INLINE;
-            let draft = Draft { id: field!(qp, wr_id), operation, flags, pieces: 0..0 };
+            let draft = Draft { id: field!(qp, wr_id), operation, flags, data: Data::List(0..0) };
             // SAFETY: the caller has started a batch.
             unsafe { open_batch(qp) }.requests.push(draft);
         })*
@@ -158,12 +215,20 @@ unsafe extern "C" fn set_ud_addr(qp: Handle<Qp>, ah: Handle<Ah>, qp_number: u32,
 unsafe extern "C" fn set_sge(qp: Handle<Qp>, key: u32, address: u64, length: u32) {
     let piece = Sge { address, length, key: LocalKey(key) };
     // SAFETY: the caller has started a batch.
-    unsafe { open_batch(qp) }.set_pieces(&[piece], SendFlags::empty());
+    unsafe { open_batch(qp) }.set_data(Data::One(piece), SendFlags::empty());
 }
 
 unsafe extern "C" fn set_sge_list(qp: Handle<Qp>, count: usize, list: *const Sge) {
     // SAFETY: the caller has started a batch, and gives a list of that length.
-    unsafe { open_batch(qp).set_pieces(array(list, count), SendFlags::empty()) }
+    let (batch, list) = unsafe { (open_batch(qp), array(list, count)) };
+    let data = match list {
+        [piece] => Data::One(*piece),
+        _ => {
+            batch.pieces.extend_from_slice(list);
+            Data::List(batch.pieces.len() - list.len()..batch.pieces.len())
+        }
+    };
+    batch.set_data(data, SendFlags::empty());
 }
 
 unsafe extern "C" fn set_inline_data(qp: Handle<Qp>, addr: *const u8, length: usize) {
@@ -181,7 +246,7 @@ unsafe extern "C" fn set_inline_data_list(qp: Handle<Qp>, count: usize, list: *c
         return;
     }
     let piece = Sge { address: batch.inline.len() as u64, length: length as u32, key: LocalKey(0) };
-    batch.set_pieces(&[piece], SendFlags::INLINE);
+    batch.set_data(Data::One(piece), SendFlags::INLINE);
     for part in list {
         // SAFETY: the caller's buffers are readable.
         batch.inline.extend_from_slice(unsafe { array(part.addr, part.length) });

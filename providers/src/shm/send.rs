@@ -257,7 +257,10 @@ impl SendRing for SendQueue {
     #[inline]
     fn has_room_for(&mut self, count: usize) -> bool {
         let end = self.staged.saturating_add(count as u64);
-        end <= self.room.full_at || self.find_room() && end <= self.room.full_at
+        if end > self.room.full_at {
+            self.find_room();
+        }
+        end <= self.room.full_at
     }
 
     #[inline(always)]

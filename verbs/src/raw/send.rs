@@ -140,6 +140,7 @@ impl SendQueue {
     }
 
     /// Says whether [`post`](Self::post) would take a request now, if the queue had room.
+    #[inline(always)]
     pub fn check(&self, request: SendRequest<'_>) -> Result<(), PostError> {
         self.rules.check_raw(request).map(drop)
     }
