@@ -59,6 +59,24 @@ fn a_read_never_completes_without_all_its_data() {
 }
 
 #[test]
+fn a_refusal_behind_a_lost_response_fails_the_request_that_it_names() {
+    let (mut net, first) = connected(0);
+    let place = RemoteAddress::default();
+    net.nodes[0].post(0, Op::Read { from: place }, 0..300);
+    for id in 1..4 {
+        net.nodes[0].post(id, Op::Write { to: place, imm: None }, 0..8);
+    }
+    net.nodes[0].engine.transmit(false);
+    let (opcode, syndrome) = (opcode::ACKNOWLEDGE, syndrome::REMOTE_ACCESS);
+    // The read takes two numbers, so this is the second write's.
+    inject(&mut net, Header { opcode, psn: first + 3, syndrome, ..Header::default() }, 0);
+    let ends: Vec<_> =
+        std::iter::from_fn(|| net.nodes[0].poll()).map(|done| (done.id, done.status)).collect();
+    let flushed = Status::FLUSHED;
+    assert_eq!(ends, [(0, flushed), (1, flushed), (2, Status::REMOTE_ACCESS), (3, flushed)]);
+}
+
+#[test]
 fn packets_in_the_window_stay_within_the_registration() {
     let (mut net, first) = connected(1);
     let peer = (net.nodes[1].address, net.nodes[1].qp);

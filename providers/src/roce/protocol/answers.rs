@@ -43,12 +43,33 @@ impl Requester {
             _ if is_positive && is_in_order => {}
             _ if is_positive || is_gap || is_not_ready && !is_in_order => self.recover(),
             code if is_not_ready => self.pause(code & !syndrome::KIND, terms, resources)?,
-            syndrome::INVALID_REQUEST => return Err(Status::REMOTE_INVALID_REQUEST),
-            syndrome::REMOTE_ACCESS => return Err(Status::REMOTE_ACCESS),
-            syndrome::REMOTE_OPERATION => return Err(Status::REMOTE_OPERATION),
-            _ => return Err(Status::BAD_RESPONSE),
+            fatal => return Err(self.take_refusal(psn, fatal, terms, resources)),
         }
         Ok(())
+    }
+
+    /// Makes the request that the peer refused the oldest, and gives its status. Any before it wait
+    /// behind a lost response, which a failed peer does not repeat, so they are flushed.
+    #[cold]
+    fn take_refusal(
+        &mut self,
+        psn: u64,
+        syndrome: u8,
+        terms: &Terms,
+        resources: &mut Resources,
+    ) -> Status {
+        while let Some(packets) = self.oldest().map(|(oldest, _)| oldest.packets(terms))
+            && self.head + packets <= psn
+        {
+            self.acked = self.head + packets;
+            self.complete(Status::FLUSHED, terms, resources);
+        }
+        match syndrome {
+            syndrome::INVALID_REQUEST => Status::REMOTE_INVALID_REQUEST,
+            syndrome::REMOTE_ACCESS => Status::REMOTE_ACCESS,
+            syndrome::REMOTE_OPERATION => Status::REMOTE_OPERATION,
+            _ => Status::BAD_RESPONSE,
+        }
     }
 
     /// Takes the packets before `end` as delivered. It fails at a fetch, whose own answer is lost.
