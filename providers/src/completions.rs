@@ -172,13 +172,33 @@ impl CompletionRing {
     #[cold]
     #[inline(never)]
     unsafe fn move_down(&mut self, count: i32) {
-        let queued = self.produced + count.max(0) as usize - self.next;
+        let queued = self.produced + self.note_failure(count) - self.next;
         // SAFETY: both ranges lie in the ring, and the caller vouches for the source.
         unsafe {
             self.ring.slot::<Wc>(self.next).copy_to(self.ring.slot(0), queued);
             (self.next, self.produced) = (0, queued);
-            self.produced += self.poll_system().max(0) as usize;
+            let count = self.poll_system();
+            self.produced += self.note_failure(count);
         }
+    }
+
+    /// Remembers a poll of libibverbs that failed, and gives the number of completions.
+    fn note_failure(&mut self, count: i32) -> usize {
+        if let (..0, Some(Source::System(poller))) = (count, &mut self.source) {
+            poller.failure.get_or_insert(count);
+        }
+        count.max(0) as usize
+    }
+
+    /// Fails if a poll ever has, as completions may have been lost in it.
+    pub fn check(&self) -> Result<()> {
+        let Some(Source::System(system::Poller { failure: Some(code), .. })) = self.source else {
+            return Ok(());
+        };
+        let message = format_args!(
+            "libibverbs failed a poll with {code}, and may have lost completions; close this queue and its queue pairs"
+        );
+        Err(Error::new(ErrorKind::Other, "poll_cq", message))
     }
 
     /// Makes every completion that the device has queued so far visible to `oldest`.
@@ -356,10 +376,11 @@ impl Outlet for Tail {
             entry.wc_flags = flag(completion.has_imm, wc_flags::WITH_IMM)
                 | flag(completion.invalidated.is_some(), WITH_INVALIDATE | IBV_WC_WITH_INV)
                 | flag(origin.has_header, wc_flags::GRH);
+            // A sender of 0 says that the rest of the origin is left from an earlier completion.
+            entry.src_qp = origin.qp_number;
             // Where `next` gives no datagrams, this folds away.
-            if origin != Origin::default() {
-                (entry.src_qp, entry.slid, entry.sl) =
-                    (origin.qp_number, origin.lid, origin.service_level);
+            if origin.qp_number != 0 {
+                (entry.slid, entry.sl) = (origin.lid, origin.service_level);
                 (entry.pkey_index, entry.dlid_path_bits) = (origin.pkey_index, origin.path_bits);
             }
             (at, room) = ((at + 1) & mask, room - 1);

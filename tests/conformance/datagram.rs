@@ -13,6 +13,7 @@ pub fn add(suite: &mut Suite) {
     cases!(suite:
         payload_and_sender_come_apart_on_every_gid,
         raw_receive_starts_with_the_header,
+        origin_stays_with_its_datagram,
         only_the_right_qkey_gets_through,
         one_packet_is_the_limit,
         short_receive_harms_no_later_datagram,
@@ -211,5 +212,40 @@ fn destination_may_go_before_its_datagram(device: &Device) -> Result<()> {
         next_completion(&mut client.sent).result()?;
         server.receives(&[round]);
     }
+    Ok(())
+}
+
+#[allow(unsafe_code)]
+fn origin_stays_with_its_datagram(device: &Device) -> Result<()> {
+    use rdma_verbs::raw::{self, Origin, SendRequest};
+    let mut sender = supported!(device.open()?, DATAGRAMS, Station::open(device));
+    let mut end = Raw::open(device, &Setup::default())?;
+    end.qp.connect(&end.qp.endpoint()?)?;
+    let sink = [end.pd().region(HEADER_LEN, rdma_verbs::Access::empty())?];
+    let (sink, options) = (end.lend(&sink), QpOptions::new(QpType::UD, QueueLimits::default()));
+    let mut ud = raw::QueuePair::create(end.pd(), &end.cq, &end.cq, &options)?;
+    ud.init(&ConnectOptions::default())?;
+    let mut next_origin = || {
+        let deadline = std::time::Instant::now() + PATIENCE;
+        loop {
+            if let Some(completion) = end.cq.poll().next() {
+                return completion.result().map(|success| success.origin);
+            }
+            assert!(std::time::Instant::now() < deadline, "nothing completes");
+            std::thread::yield_now();
+        }
+    };
+
+    // SAFETY: the memory was lent.
+    unsafe { ud.post_recv(0, &sink) }?;
+    let way = sender.qp.destination(&ud.endpoint()?)?;
+    sender.qp.post_send_to((), &way, 0)?;
+    assert_eq!(next_origin()?.qp_number, sender.qp.number());
+    // SAFETY: they have no memory.
+    unsafe {
+        end.qp.post_recv(1, &[])?;
+        end.qp.post_send(SendRequest::send(2, &[]))?;
+    }
+    assert_eq!([next_origin()?, next_origin()?], [Origin::default(); 2]);
     Ok(())
 }

@@ -28,7 +28,7 @@ struct context {
 	struct mr *mrs[SLOTS];
 	struct qp *qps[SLOTS];
 	unsigned last_key, last_number;
-	int countdown, refusal;
+	int countdown, refusal, fails_next_poll;
 	struct ibv_async_event event;
 };
 
@@ -48,6 +48,8 @@ void fake_refuse(struct ibv_context *context, int nth_request, int reason)
 	of(context)->countdown = nth_request;
 	of(context)->refusal = reason;
 }
+
+void fake_fail_poll(struct ibv_context *context) { of(context)->fails_next_poll = 1; }
 
 unsigned fake_access(struct ibv_mr *mr) { return ((struct mr *)mr)->access; }
 
@@ -82,6 +84,11 @@ static int poll_cq(struct ibv_cq *on, int room, struct ibv_wc *entries)
 
 	while (count < room && cq->head != cq->tail)
 		entries[count++] = cq->entries[cq->head++ % SLOTS];
+	/* As mlx5's does, it loses what it had taken. */
+	if (of(on->context)->fails_next_poll) {
+		of(on->context)->fails_next_poll = 0;
+		return -2;
+	}
 	return count;
 }
 

@@ -89,3 +89,22 @@ fn a_poller_that_never_catches_up_misses_nothing() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_failed_poll_ends_the_wait_for_what_it_lost() -> Result<()> {
+    let context = fake::open("fake_ib0")?;
+    let (mut qp, mut cq) = looped(&context)?;
+    let target = qp.pd().region(8, Access::REMOTE_WRITE)?;
+    qp.post_write(Inline(b"lost"), target.remote()?, 0)?;
+    cq.check()?;
+    // SAFETY: that is its type.
+    let fail_poll =
+        unsafe { fake::vendor::<extern "C" fn(rdma_verbs::NativeHandle)>("fake_fail_poll") };
+    fail_poll(context.native_handle());
+    assert_mentions(cq.wait_one(PATIENCE).unwrap_err(), &["failed a poll with -2"]);
+    assert!(cq.check().is_err() && cq.arm().is_err());
+
+    qp.post_write(Inline(b"kept"), target.remote()?, 1)?;
+    assert_eq!(cq.wait_one(PATIENCE)?.tag(), 1);
+    Ok(())
+}

@@ -86,7 +86,7 @@ impl CompletionQueue {
             )
         };
         let poll = if session.driver == Driver::Adapter { poll_adapter } else { poll };
-        let source = Source::System(Poller { cq: object.pointer, poll });
+        let source = Source::System(Poller { cq: object.pointer, poll, failure: None });
         let control = Self { object, arm };
         let capacity = control.capacity(request.capacity);
         Ok(NewCompletionQueue {
@@ -140,6 +140,8 @@ impl contract::CompletionQueue for CompletionQueue {
 pub(crate) struct Poller {
     cq: *mut abi::Cq,
     poll: Poll,
+    /// What the first poll that failed returned.
+    pub(crate) failure: Option<c_int>,
 }
 
 // SAFETY: libibverbs is thread-safe.

@@ -116,6 +116,12 @@ impl CompletionQueue {
         self.prepare_to_sleep()
     }
 
+    /// Fails if [a poll ever has](raw::CompletionQueue::check). Waiting and arming then fail too,
+    /// whenever there is no completion.
+    pub fn check(&self) -> Result<()> {
+        self.raw.check()
+    }
+
     /// Changes the capacity. It must still cover the queues that complete here.
     pub fn resize(&mut self, capacity: u32) -> Result<()> {
         self.handle.ledger.resize(capacity, || self.raw.resize(capacity))
@@ -139,7 +145,7 @@ impl CompletionQueue {
     pub(crate) fn prepare_to_sleep(&mut self) -> Result<bool> {
         self.request_event()?;
         // What arrived before the queue was armed raises no event.
-        Ok(!self.is_ready())
+        if self.is_ready() { Ok(false) } else { self.check().map(|()| true) }
     }
 
     fn sleep_until_ready(&mut self, timeout: Option<Duration>) -> Result<()> {

@@ -18,7 +18,8 @@ pub struct Success {
     pub imm: Option<u32>,
     /// The key that the peer's send invalidated.
     pub invalidated: Option<RemoteKey>,
-    /// Where a datagram came from. It means nothing for other completions.
+    /// Where a datagram came from. For another receive it is the default, or what an adapter tells
+    /// of the connected peer.
     pub origin: Origin,
 }
 
@@ -88,6 +89,9 @@ impl WorkCompletion {
         }
         // rxe flags the sender's completion too, but leaves the value out.
         let has_imm = self.0.has_imm && opcode >= Opcode::RECV;
+        // Entries are reused, and a device fills in these fields only where there is a sender.
+        let has_origin = origin.qp_number != 0 && opcode >= Opcode::RECV;
+        let origin = if has_origin { origin } else { Origin::default() };
         Ok(Success { opcode, byte_len, imm: has_imm.then_some(self.0.imm), invalidated, origin })
     }
 }

@@ -117,6 +117,12 @@ impl CompletionQueue {
         is_ours
     }
 
+    /// Fails if a poll ever has, which only an adapter's can. That poll was empty, and may have lost
+    /// completions. So a loop that only polls asks this when it has been idle for a while.
+    pub fn check(&self) -> Result<()> {
+        self.ring.check()
+    }
+
     /// Removes the queued completions of one queue pair, as adapters do when it is reset.
     pub fn discard(&mut self, qp_number: u32) {
         if self.gate.get() != FORKED {
