@@ -22,7 +22,9 @@ pub fn examine(options: &Options, report: &mut Report) -> Result<String, String>
         Some(_) => vec![chosen.clone()],
         None => Device::list().map_err(|error| error.to_string())?,
     };
-    if let Err(error) = diagnosis::check_kernel_devices() {
+    if chosen.provider() != Some(Provider::Roce)
+        && let Err(error) = diagnosis::check_kernel_devices()
+    {
         report.add("machine", Finding::warning("devices", error));
     }
     for device in &devices {

@@ -4,7 +4,7 @@ use super::json::Identity;
 use crate::output::{ReaderGone, printable, say};
 use anyhow::{Result, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
-use rdma_verbs::{Context, Device, Event, EventKind, Subject};
+use rdma_verbs::{Context, Device, Event, EventKind, Provider, Subject};
 use serde::Serialize;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -57,7 +57,10 @@ pub fn run(options: &Options) -> Result<()> {
         let is_same = |other: &Device| {
             (other.kernel_index(), other.guid()) == (device.kernel_index(), device.guid())
         };
-        ensure!(Device::list()?.iter().any(is_same), "{:?} has been removed", device.name());
+        // A roce device that was named is in no list.
+        let is_there =
+            device.provider() == Some(Provider::Roce) || Device::list()?.iter().any(is_same);
+        ensure!(is_there, "{:?} has been removed", device.name());
     }
 }
 

@@ -38,7 +38,8 @@
 //!
 //! A connection belongs to its queue pair. When either end closes, resets, disconnects or dies, both
 //! queue pairs go to the error state and flush. One thread in each process sees to that, and sleeps
-//! otherwise.
+//! otherwise. A machine that loses power tells nobody, nor does a process that dies on a `roce` device:
+//! only a request to it finds that out, such as a [probe](crate::Request::probe).
 
 mod connection;
 mod error;

@@ -36,6 +36,9 @@
 //! | a buffer, a message, an event or a connection request | Nothing. The next call gets it. |
 //! | room in a queue | The request is not posted, and its memory is dropped. |
 //! | a posted request's completion | The request goes on. Its completion is [abandoned](CompletionQueue::abandoned), and its buffer returns to the pool. To keep it instead, hold the [`Operation`]. |
+//!
+//! So no dropped future loses a message. Only dropping the last clone of a [`RecvQueue`] discards its
+//! unread ones, as closing a socket does.
 
 pub mod cm;
 mod completion_queue;
