@@ -22,6 +22,7 @@ mod traffic;
 mod transfer;
 mod unreliable;
 mod windows;
+mod wrapping;
 
 use rdma_verbs::Provider;
 use rdma_verbs_tests::Suite;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     for add in [
         barrier::add,
         death::add,
+        wrapping::add,
         shared::add,
         datagrams::add,
         descriptors::add,

@@ -29,7 +29,7 @@ impl Qp {
             return;
         }
         self.raise_alert();
-        if self.reported_epoch.swap(door.epoch().into(), Ordering::Relaxed) != door.epoch().into()
+        if self.reported_epoch.swap(door.epoch(), Ordering::Relaxed) != door.epoch()
             && self.recv.pool().is_some_and(|pool| pool.token.is_some())
         {
             self.settle_claims(door.epoch());
@@ -39,8 +39,7 @@ impl Qp {
 
     fn has_news(&self) -> bool {
         let door = self.block.door();
-        door.state() == QpState::ERR
-            && self.reported_epoch.load(Ordering::Relaxed) != door.epoch().into()
+        door.state() == QpState::ERR && self.reported_epoch.load(Ordering::Relaxed) != door.epoch()
     }
 
     /// A sender that was killed may have stopped halfway through announcing a message.

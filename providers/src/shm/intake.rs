@@ -116,7 +116,7 @@ impl Qp {
     /// that is all. Its door has been shut before a heavy fence, and a connection's sender has left.
     ///
     /// It does nothing if it has been reset since `epoch`, as the claims may then be new ones.
-    pub(super) fn settle_claims(&self, epoch: u16) -> bool {
+    pub(super) fn settle_claims(&self, epoch: u64) -> bool {
         let Some((mut book, _inbox)) = self.collect() else { return true };
         let is_connected = self.qp_type != QpType::UD;
         self.block.door().epoch() == epoch

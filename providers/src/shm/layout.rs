@@ -5,7 +5,7 @@
 
 use super::claims::Tray;
 use super::mailbox::Mailbox;
-use super::protocol::{self, CELL_WORDS, Cell, Credit, Mark, Watch};
+use super::protocol::{self, Arrival, CELL_WORDS, Cell, Credit, Mark, Watch};
 use super::tandem::Offer;
 use crate::contract::{LocalKey, Mapping, QpState, Sge, Status};
 use crate::soft::{KeyTable, Limits, Rights};
@@ -97,28 +97,30 @@ impl<T> Deref for Apart<T> {
 }
 
 /// What a queue pair tells its peer in one word, so that one comparison finds any change.
+///
+/// It is wide enough never to come back to a value that the sender of an old connection remembers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Door(pub(super) u32);
+pub(super) struct Door(pub(super) u64);
 
 impl Door {
     /// No door ever has this value.
-    pub(super) const NEVER: Self = Self(u32::MAX);
+    pub(super) const NEVER: Self = Self(u64::MAX);
     /// A registration that a receive named has ended, so senders check every descriptor.
-    pub(super) const STRICT: u32 = 1 << 8;
+    pub(super) const STRICT: u64 = 1 << 8;
     /// In ERR, and no sender is at work: the receives that are left may be flushed.
-    pub(super) const FLUSH: u32 = 1 << 9;
+    pub(super) const FLUSH: u64 = 1 << 9;
     /// Being reset or destroyed.
-    pub(super) const CLOSING: u32 = 1 << 10;
+    pub(super) const CLOSING: u64 = 1 << 10;
     /// Set for as long as the queue pair exists.
-    pub(super) const PRESENT: u32 = 1 << 11;
-    const RIGHTS: u32 = 0xf;
+    pub(super) const PRESENT: u64 = 1 << 11;
+    const RIGHTS: u64 = 0xf;
     const STATE_SHIFT: u32 = 4;
-    const STATE: u32 = 0xf << Self::STATE_SHIFT;
+    const STATE: u64 = 0xf << Self::STATE_SHIFT;
     const EPOCH_SHIFT: u32 = 16;
 
     /// A door in RESET. The epoch counts the resets.
-    pub(super) fn reset(epoch: u16) -> Self {
-        Self(u32::from(epoch) << Self::EPOCH_SHIFT | Self::PRESENT)
+    pub(super) fn reset(epoch: u64) -> Self {
+        Self(epoch << Self::EPOCH_SHIFT | Self::PRESENT)
     }
 
     #[inline(always)]
@@ -126,34 +128,34 @@ impl Door {
         QpState(((self.0 & Self::STATE) >> Self::STATE_SHIFT) as u8)
     }
 
-    pub(super) fn epoch(self) -> u16 {
-        (self.0 >> Self::EPOCH_SHIFT) as u16
+    pub(super) fn epoch(self) -> u64 {
+        self.0 >> Self::EPOCH_SHIFT
     }
 
     #[inline(always)]
-    pub(super) fn has(self, flag: u32) -> bool {
+    pub(super) fn has(self, flag: u64) -> bool {
         self.0 & flag != 0
     }
 
     #[inline(always)]
     pub(super) fn allows(self, needed: Rights) -> bool {
-        self.has(needed.bits() & Self::RIGHTS)
+        self.has(u64::from(needed.bits()) & Self::RIGHTS)
     }
 
     pub(super) fn is_open(self) -> bool {
         crate::soft::accepts_packets(self.state()) && !self.has(Self::CLOSING)
     }
 
-    pub(super) fn with(self, flag: u32) -> Self {
+    pub(super) fn with(self, flag: u64) -> Self {
         Self(self.0 | flag)
     }
 
     pub(super) fn with_state(self, state: QpState) -> Self {
-        Self(self.0 & !Self::STATE | u32::from(state.0) << Self::STATE_SHIFT)
+        Self(self.0 & !Self::STATE | u64::from(state.0) << Self::STATE_SHIFT)
     }
 
     pub(super) fn with_rights(self, rights: u32) -> Self {
-        Self(self.0 & !Self::RIGHTS | rights & Self::RIGHTS)
+        Self(self.0 & !Self::RIGHTS | u64::from(rights) & Self::RIGHTS)
     }
 }
 
@@ -182,7 +184,7 @@ pub(super) fn status_of(kind: u32) -> Status {
 /// The start of a queue pair's block.
 #[repr(C)]
 pub(super) struct Header {
-    door: AtomicU32,
+    door: AtomicU64,
     pub(super) watch: Watch,
     /// The one sender that may attach, which swaps it for 0. See [`invitation`].
     pub(super) invitation: AtomicU64,
@@ -203,8 +205,8 @@ pub(super) struct Header {
 }
 
 /// What a sender must know in order to attach: the same facts that a wire would check.
-pub(super) fn invitation(epoch: u16, sender: u32, psn: u32) -> u64 {
-    u64::from(epoch) << 48 | u64::from(sender) << 24 | u64::from(psn)
+pub(super) fn invitation(epoch: u64, sender: u32, psn: u32) -> u64 {
+    epoch << 48 | u64::from(sender) << 24 | u64::from(psn)
 }
 
 impl Header {
@@ -221,8 +223,8 @@ impl Header {
         changed.ok().map(Door)
     }
 
-    pub(super) fn mark(&self, epoch: u16) -> &Mark {
-        &self.marks[usize::from(epoch) % self.marks.len()]
+    pub(super) fn mark(&self, epoch: u64) -> &Mark {
+        &self.marks[epoch as usize % self.marks.len()]
     }
 }
 
@@ -326,6 +328,15 @@ impl QpBlock {
         &self.cells()[self.slot(index)]
     }
 
+    /// Stamps the cells of a connection that has ended, whose receives ran from `first` to `end`.
+    /// One that no message met would keep an older stamp, which matches again once the indices wrap.
+    pub(super) fn restamp(&self, first: u32, end: u32, arrival: Arrival) {
+        for back in 1..=end.wrapping_sub(first).min(self.shape.slots) {
+            let index = end.wrapping_sub(back);
+            self.cell(index).publish(index, arrival);
+        }
+    }
+
     /// Room for a receive's pieces. Its list ends at the first empty one.
     #[inline(always)]
     pub(super) fn descriptor(&self, index: u32) -> &[Piece] {
@@ -363,5 +374,23 @@ impl Deref for QpBlock {
     fn deref(&self) -> &Header {
         // SAFETY: the mapping is long enough, aligned and kept, and any bytes are a header.
         unsafe { self.header.as_ref() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shm::recv::FLUSHED;
+
+    #[test]
+    fn no_cell_announces_a_message_after_a_lap_of_flushed_receives() {
+        let shape = Shape { slots: 4, pieces: 1 };
+        let block = QpBlock::new(Mapping::anonymous(shape.bytes()).unwrap(), shape).unwrap();
+        block.cell(0).publish(0, Arrival { length: 8, imm: 0, kind: 0 });
+        let next_lap = [u32::MAX, 0];
+        // The first matches a cell that was never written, and the second the old message.
+        assert!(next_lap.iter().all(|index| block.cell(*index).arrival(*index).is_some()));
+        block.restamp(0, u32::MAX, FLUSHED);
+        assert_eq!(next_lap.map(|index| block.cell(index).arrival(index)), [None, None]);
     }
 }

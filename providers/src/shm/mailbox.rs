@@ -12,8 +12,8 @@ const REFUSED: u32 = 3;
 /// One request at a time. Its data goes through the block's bounce buffer.
 #[repr(C)]
 pub(super) struct Mailbox {
+    epoch: AtomicU64,
     stage: AtomicU32,
-    epoch: AtomicU32,
     action: AtomicU32,
     key: AtomicU32,
     length: AtomicU32,
@@ -31,7 +31,7 @@ impl Mailbox {
             Action::CompareSwap { expected, new } => (4, [expected, new]),
             Action::Store => (5, [0, 0]),
         };
-        self.epoch.store(door.epoch().into(), Ordering::Relaxed);
+        self.epoch.store(door.epoch(), Ordering::Relaxed);
         self.action.store(code, Ordering::Relaxed);
         self.key.store(target.key.0, Ordering::Relaxed);
         self.length.store(target.length, Ordering::Relaxed);
@@ -45,7 +45,7 @@ impl Mailbox {
     /// The request that waits, if it was made of this door. Nothing in it has been checked.
     pub(super) fn request(&self, door: Door) -> Option<(Action, Sge)> {
         if self.stage.load(Ordering::Acquire) != ASKED
-            || self.epoch.load(Ordering::Relaxed) != u32::from(door.epoch())
+            || self.epoch.load(Ordering::Relaxed) != door.epoch()
         {
             return None;
         }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The version of these messages and of the shared layout. Every message starts with it.
-pub(super) const VERSION: u32 = 3;
+pub(super) const VERSION: u32 = 4;
 
 /// An arena and a channel.
 const MAX_FILES: usize = 2;

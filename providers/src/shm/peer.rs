@@ -92,7 +92,7 @@ pub(super) struct Peer {
     pub(super) visitor: Visitor,
     /// Our own queue pair number and first PSN, and then the epoch that accepted them.
     pub(super) introduction: (u32, u32),
-    epoch: Option<u16>,
+    epoch: Option<u64>,
     pub(super) faults: Option<Faults>,
     block_offset: u64,
     owner: Process,

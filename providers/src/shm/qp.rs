@@ -9,11 +9,11 @@ use super::layout::{Door, QpBlock, Shape};
 use super::link::Link;
 use super::lock;
 use super::pool::Pool;
-use super::recv::RecvSide;
+use super::recv::{FLUSHED, RecvSide};
 use super::send_side::SendSide;
 use crate::contract::{Error, ErrorKind, QpState, QpType, QueueLimits, Result};
 use crate::soft::{KeyTable, Visitor};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -40,7 +40,7 @@ pub(super) struct Qp {
     pub(super) qp_type: QpType,
     pub(super) token: u64,
     /// The epoch of the last failure whose events have been raised.
-    pub(super) reported_epoch: AtomicU32,
+    pub(super) reported_epoch: AtomicU64,
     pub(super) block: QpBlock,
     pub(super) number: u32,
     pub(super) domain: u32,
@@ -88,7 +88,7 @@ impl Qp {
         let qp = Arc::new_cyclic(|this| Self {
             qp_type,
             token,
-            reported_epoch: AtomicU32::new(u32::MAX),
+            reported_epoch: AtomicU64::new(u64::MAX),
             block,
             number,
             domain,
@@ -250,11 +250,12 @@ impl Qp {
             _ = self.send.resets.fetch_add(1, Ordering::Release)
         });
         self.recv.seat.cq.drain(self.recv.seat.number, false, || {
-            self.block.first_receive.store(self.recv.discard(), Ordering::Relaxed);
-            let epoch = self.block.door().epoch().wrapping_add(1);
+            let end = self.recv.discard();
+            self.block.restamp(self.block.first_receive.swap(end, Ordering::Relaxed), end, FLUSHED);
+            let epoch = self.block.door().epoch() + 1;
             self.block.mark(epoch).clear();
             self.stuck_visit.store(0, Ordering::Relaxed);
-            self.reported_epoch.store(u32::MAX, Ordering::Relaxed);
+            self.reported_epoch.store(u64::MAX, Ordering::Relaxed);
             reopen_pool();
             // Under the pool's lock, so that nobody is still settling the last connection's claims.
             let _book = self.recv.pool().map(|pool| pool.book());

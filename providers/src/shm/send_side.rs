@@ -53,7 +53,7 @@ pub(super) struct Requester {
 pub(super) struct Lane {
     /// While the queue pair's door is this, the backlog is empty and there is a peer. It changes
     /// only under the backlog's lock.
-    door: AtomicU32,
+    door: AtomicU64,
     /// The poster may be using the peer.
     pub(super) presence: Presence,
 }
