@@ -69,11 +69,11 @@ pub fn listen_on(device: &str, address: IpAddr) -> Result<cm::Listener> {
 const LABEL: &[u8; 3] = b"CM\x01";
 const LEN: usize = LABEL.len() + 2 + 16;
 
-fn encode(address: SocketAddr) -> Vec<u8> {
+pub fn encode(address: SocketAddr) -> Vec<u8> {
     [LABEL, &address.port().to_be_bytes()[..], &Gid::from(address.ip()).0].concat()
 }
 
-fn decode(message: [u8; LEN]) -> Result<SocketAddr> {
+pub fn decode(message: [u8; LEN]) -> Result<SocketAddr> {
     let [_, _, _, high, low, address @ ..] = message;
     let shown = message.escape_ascii();
     ensure!(message.starts_with(LABEL), "expected an address to connect to, but got \"{shown}\"");

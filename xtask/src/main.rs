@@ -9,6 +9,7 @@ mod cross;
 mod guest;
 mod package;
 mod process;
+mod sanitize;
 mod test;
 
 use std::ffi::OsString;
@@ -41,6 +42,8 @@ enum Task {
     Guest(GuestOptions),
     /// Package the published crates, and build and run them as a user would
     Package(package::Options),
+    /// Run the host's suites under AddressSanitizer or ThreadSanitizer
+    Sanitize(sanitize::Options),
     /// Run the lints, the host tests, and the device suite in a guest for each kernel
     Test(test::Options),
 }
@@ -84,6 +87,7 @@ fn main() -> ExitCode {
         Task::Cross(target) => cross::run(&target).map(|()| ExitCode::SUCCESS),
         Task::Guest(options) => run_guest(options),
         Task::Package(options) => package::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Sanitize(options) => sanitize::run(&options),
         Task::Test(options) => Ok(test::run(&options)),
     };
     result.unwrap_or_else(|error| {

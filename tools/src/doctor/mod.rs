@@ -3,7 +3,7 @@
 //! It knows few rules. It tries what a program would, and shows the library's errors.
 
 mod connect;
-mod dialogue;
+pub mod dialogue;
 mod end;
 mod machine;
 mod report;

@@ -26,7 +26,7 @@ pub enum Message {
 }
 
 impl Message {
-    fn encode(self) -> [u64; WORDS] {
+    pub fn encode(self) -> [u64; WORDS] {
         match self {
             Self::Round(count) => [0, count, 0, 0, 0],
             Self::Step => [1, 0, 0, 0, 0],
@@ -36,7 +36,7 @@ impl Message {
         }
     }
 
-    fn decode(bytes: &[u8]) -> Result<Self> {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
         let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
         Ok(match words[..] {
             [0, count, 0, 0, 0] => Self::Round(count),

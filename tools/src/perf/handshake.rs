@@ -35,7 +35,7 @@ pub fn run(end: &End, link: &Link, options: &Options) -> Result<Peer> {
         .with_context(|| format!("the handshake with {} failed", link.peer))
 }
 
-fn greet(end: &End, link: &Link, options: &Options) -> Result<()> {
+pub fn greet(end: &End, link: &Link, options: &Options) -> Result<()> {
     let settings = settings(end, options);
     let mut text = settings.each_ref().map(|(_, value)| format!("{value}\n")).concat().into_bytes();
     text.resize(SETTINGS_LEN, 0);

@@ -2,10 +2,10 @@
 
 mod axis;
 mod bandwidth;
-mod control;
+pub mod control;
 mod cores;
-mod end;
-mod handshake;
+pub mod end;
+pub mod handshake;
 mod latency;
 mod memory;
 mod options;

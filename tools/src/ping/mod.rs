@@ -4,7 +4,7 @@
 //! server writes the text back. The server answers each offer with a message when it is done.
 
 mod client;
-mod end;
+pub mod end;
 mod server;
 
 use crate::numbers::{number, size};

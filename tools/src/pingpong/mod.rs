@@ -6,7 +6,7 @@ mod handshake;
 mod options;
 mod plan;
 mod queues;
-mod wire;
+pub mod wire;
 
 pub use options::Options;
 
