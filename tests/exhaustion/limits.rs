@@ -6,6 +6,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rdma_verbs_tests::*;
 use std::fs;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 const PAGE: u64 = 4096;
 
@@ -17,6 +18,7 @@ pub trait Limit: Sync + 'static {
     const NAME: &str;
     const RESOURCE: Resource;
     const PHRASES: &[&str];
+    const LONGEST: Duration = PATIENCE;
 
     /// The limit that leaves `n` units.
     fn leaving(n: u32) -> Result<u64>;
@@ -28,6 +30,8 @@ impl Limit for OpenFiles {
     const NAME: &str = "descriptors";
     const RESOURCE: Resource = Resource::RLIMIT_NOFILE;
     const PHRASES: &[&str] = &["Too many open files", "ulimit -n"];
+    /// `shm0` leaves a caller waiting until it can accept it.
+    const LONGEST: Duration = Duration::from_millis(300);
 
     /// The limit is on a descriptor's number, and those that are open may have gaps.
     fn leaving(n: u32) -> Result<u64> {
@@ -72,6 +76,7 @@ pub struct Limited<L> {
 
 impl<L: Limit> Shortage for Limited<L> {
     const NAME: &str = L::NAME;
+    const LONGEST: Duration = L::LONGEST;
 
     fn prepare() -> Result<Self> {
         // Root may lock memory whatever the limit.

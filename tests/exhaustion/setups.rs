@@ -147,6 +147,8 @@ impl End {
     fn greet(mut self, mut peer: Self) -> Result<Made, Errors> {
         let (mut buffer, bytes) = (self.pool.take()?, pattern(1, MESSAGE_BYTES));
         buffer.extend_from_slice(&bytes)?;
+        // It takes a descriptor that a wait needs only if the message is slow.
+        peer.cq.arm()?;
         self.qp.post_send(buffer, 1)?;
         // A failure flushes the receive too, in either order.
         let mut completions = std::iter::repeat_with(|| self.cq.wait_one(PATIENCE));

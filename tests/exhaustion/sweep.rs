@@ -10,12 +10,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fmt, io, panic, process, thread};
 
-/// A set-up may wait for a resource. The shortage ends after this long, and then it must go on.
-const LONGEST_SHORTAGE: Duration = Duration::from_millis(400);
-
 /// A way to make a resource run out.
 pub trait Shortage: Sized + Sync + 'static {
     const NAME: &str;
+    /// A set-up may wait for the resource. The shortage ends after this long, and then it must go on.
+    const LONGEST: Duration = PATIENCE;
 
     /// Runs before the library has a thread.
     fn prepare() -> Result<Self>;
@@ -43,7 +42,7 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn run(shortage: &impl Shortage, n: u32, stage: &Stage, set_up: SetUp) -> Result<Self> {
+    fn run<S: Shortage>(shortage: &S, n: u32, stage: &Stage, set_up: SetUp) -> Result<Self> {
         let (has_begun, begun) = mpsc::channel();
         let (outcome, has_waited) = thread::scope(|scope| {
             let worker = scope.spawn(move || {
@@ -57,7 +56,7 @@ impl Attempt {
                 })
             });
             let is_late = |wait| begun.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
-            let has_waited = begun.recv().is_ok() && is_late(LONGEST_SHORTAGE);
+            let has_waited = begun.recv().is_ok() && is_late(S::LONGEST);
             shortage.end();
             if is_late(2 * PATIENCE) {
                 eprintln!("with {n} left, the set-up hangs");
