@@ -37,9 +37,12 @@ fn forge(piece: Sge, forgery: fn(u32) -> u32) -> Result<RemoteRegion> {
     Ok(RemoteRegion::new(piece.address, piece.length.into(), RemoteKey(forgery(piece.key.0)))?)
 }
 
+/// Makes a request for a region.
+type Aim = fn(RemoteRegion) -> Op;
+
 /// The requests of this device that change a peer's memory.
-fn changes(device: &Device) -> Result<Vec<fn(RemoteRegion) -> Op>> {
-    let mut changes: Vec<fn(_) -> _> = vec![Op::Write];
+fn changes(device: &Device) -> Result<Vec<Aim>> {
+    let mut changes: Vec<Aim> = vec![Op::Write];
     if device.open()?.capabilities().features.contains(Features::ATOMICS) {
         changes.push(|word| Op::FetchAdd(word, 1));
     }
@@ -52,7 +55,7 @@ fn assert_denied(end: &mut Safe, op: Op) -> Result<()> {
 }
 
 fn forged_key_opens_no_buffer(device: &Device) -> Result<()> {
-    for op in changes(device)?.into_iter().chain([Op::Read as fn(_) -> _]) {
+    for op in changes(device)?.into_iter().chain([Op::Read as Aim]) {
         for forgery in FORGERIES {
             let (mut a, b) = Safe::pair(device)?;
             let held = buffer_of(b.pd(), HELD)?;
