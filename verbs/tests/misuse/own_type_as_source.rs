@@ -1,0 +1,5 @@
+struct Borrowed<'a>(&'a [u8]);
+
+impl rdma_verbs::Source for Borrowed<'_> {}
+
+fn main() {}
