@@ -12,6 +12,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 pub fn add(suite: &mut Suite) {
     cases!(suite:
         one_thread_connects_migrates_and_disconnects,
+                a_known_server_may_listen_again_late.only(Provider::Shm),
         other_versions_are_refused.only(Provider::Shm),
         other_users_are_refused.only(Provider::Shm).as_root(),
     );
@@ -102,6 +103,38 @@ fn one_thread_connects_migrates_and_disconnects(device: &Device) -> Result<()> {
     passive.disconnect()?;
     expect(&near, &active, EventKind::DISCONNECTED);
     assert!(far.try_event()?.is_none());
+    Ok(())
+}
+
+/// As perftest's server does with `-R`.
+fn a_known_server_may_listen_again_late(_: &Device) -> Result<()> {
+    let (near, far, later) = (EventChannel::new()?, EventChannel::new()?, EventChannel::new()?);
+    let listen = |address| -> Result<Id> {
+        let listener = far.create_id();
+        listener.bind(address)?;
+        listener.listen(0)?;
+        Ok(listener)
+    };
+    let call = |channel, address| -> Result<Id> {
+        let caller = resolved(channel, address)?;
+        caller.connect(&Parameters::default())?;
+        Ok(caller)
+    };
+    let listener = listen(([127, 0, 0, 1], 0).into())?;
+    let address = listener.addresses()?.local.expect("it is bound");
+    let _first = call(&near, address)?;
+    let _served = expect(&far, &listener, EventKind::CONNECT_REQUEST);
+    drop(listener);
+
+    let in_vain = call(&later, address)?;
+    assert_eq!(expect(&later, &in_vain, EventKind::REJECTED).status, reason::NO_LISTENER);
+
+    let _early = call(&later, address)?;
+    let listener = listen(address)?;
+    programs::eventually("the request to arrive", || {
+        assert!(later.try_event()?.is_none());
+        Ok(far.try_event()?.filter(|event| event.key == listener.key()))
+    })?;
     Ok(())
 }
 

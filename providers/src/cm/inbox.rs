@@ -87,7 +87,7 @@ impl Inbox {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
-    /// Has a listener count as ready again after a pause.
+    /// Has an id count as ready again after a pause.
     pub(super) fn postpone(&self, key: Key) {
         let mut postponed = lock(&self.postponed);
         if postponed.is_empty() {

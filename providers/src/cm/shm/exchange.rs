@@ -14,6 +14,11 @@ use rustix::net::{SocketFlags, accept_with};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// How long a server that still serves this process has to listen again. perftest tells its client
+/// to connect before it does, and counts on the client being the slower.
+const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Record {
     pub(super) key: Key,
@@ -32,8 +37,10 @@ pub(super) struct Record {
     pub(super) retries: u8,
     pub(super) ack_timeout: Option<AckTimeout>,
     pub(super) family_only: bool,
-    /// A request that went down an old trunk, whose listener may have been replaced.
+    /// A request that found no listener yet, or went down a trunk whose listener may have gone.
     unconfirmed: Option<Message>,
+    first_refused: Option<Instant>,
+
     /// A listener's caller that it has accepted, and had no memory to watch.
     unwatched: Option<Box<Trunk>>,
 }
@@ -54,12 +61,18 @@ impl Record {
             ack_timeout: None,
             family_only: false,
             unconfirmed: None,
+            first_refused: None,
+
             unwatched: None,
         }
     }
 
     pub(super) fn report(&self, kind: EventKind, status: i32, parameters: Parameters) {
         self.inbox.post(Event { key: self.key, kind, status, parameters, request: None });
+    }
+
+    pub(super) fn awaits_listener(&self) -> bool {
+        self.stage == Stage::RequestSent && self.line.is_none()
     }
 
     /// Loopback addresses are alike, as `localhost` may resolve to either family.
@@ -93,15 +106,27 @@ impl Exchange {
         record.unconfirmed = old.map(|_| request);
         let trunk = match old.map(|old| old.key) {
             Some(old) => self.trunks.get_mut(&old).expect("it was just found"),
-            None => {
-                let new = Trunk::dial(record.place, port, &record.inbox)?;
-                self.trunks.entry(new.key).or_insert(new)
-            }
+            None => match Trunk::dial(record.place, port, &record.inbox) {
+                Err(Errno::CONNREFUSED)
+                    if self.trunks.values().any(|other| other.role == role && other.is_open())
+                        && record.first_refused.get_or_insert_with(Instant::now).elapsed()
+                            < GRACE =>
+                {
+                    record.unconfirmed = Some(request);
+                    record.inbox.postpone(key);
+                    return Ok(());
+                }
+                dialled => dialled.map(|new| self.trunks.entry(new.key).or_insert(new))?,
+            },
         };
         record.line = Some((trunk.key, key.0));
         trunk.ids.insert(key.0, key);
         trunk.send(request.about(key.0));
         Ok(())
+    }
+
+    fn request_again(&mut self, key: Key, request: Message) {
+        self.request(key, request).unwrap_or_else(|why| self.fail_request(key, why));
     }
 
     /// Reports a request that could not be sent.
@@ -161,7 +186,14 @@ impl Exchange {
 
     /// Serves a socket that is ready. A trunk gives one message at a time, so none crowds out another.
     pub(super) fn attend(&mut self, key: Key) {
-        let Some(trunk) = self.trunks.get_mut(&key) else { return self.take_calls(key) };
+        let Some(trunk) = self.trunks.get_mut(&key) else {
+            let waiting = self.ids.get_mut(&key).filter(|record| record.awaits_listener());
+            return match waiting.and_then(|record| record.unconfirmed.take()) {
+                Some(request) => self.request_again(key, request),
+                None => self.take_calls(key),
+            };
+        };
+
         trunk.flush();
         match trunk.receive() {
             Ok(None) => {}
@@ -192,8 +224,14 @@ impl Exchange {
 
     /// Another user's caller is closed. One that there is no room for waits.
     fn take_calls(&mut self, listener: Key) {
-        let Some(Record { socket: Some(socket), place, inbox, unwatched, .. }) =
-            self.ids.get_mut(&listener)
+        let Some(Record {
+            socket: Some(socket),
+            stage: Stage::Listening,
+            place,
+            inbox,
+            unwatched,
+            ..
+        }) = self.ids.get_mut(&listener)
         else {
             return;
         };
@@ -270,9 +308,7 @@ impl Exchange {
         if stage == Stage::Ended {
             self.detach(key);
             if let Some(request) = unconfirmed.filter(|_| status != reason::REFUSED) {
-                return self
-                    .request(key, request)
-                    .unwrap_or_else(|why| self.fail_request(key, why));
+                return self.request_again(key, request);
             }
         }
         let record = self.record(key);

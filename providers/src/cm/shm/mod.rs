@@ -281,6 +281,9 @@ fn move_id(exchange: &mut Exchange, key: Key, new: &Arc<Inbox>) -> Result<(), Er
         record.inbox.unwatch(socket);
         new.watch(socket, key, CALLS)?;
     }
+    if record.awaits_listener() {
+        new.postpone(key);
+    }
     for event in std::mem::replace(&mut record.inbox, new.clone()).take_all_of(key) {
         let request = event.request;
         new.post(event);

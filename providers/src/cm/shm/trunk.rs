@@ -6,6 +6,7 @@ use crate::cm::inbox::Inbox;
 use crate::shm::{Address, message};
 use crate::uninherited::Uninherited;
 use rustix::event::epoll::EventFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SocketFlags};
 use std::collections::{HashMap, VecDeque};
@@ -53,6 +54,12 @@ impl Trunk {
         }
         let (ids, unsent, readers) = Default::default();
         Ok(Self { key: Key::unused(), role, ids, socket, unsent, readers })
+    }
+
+    /// Whether the other end is still there, whatever waits to be read.
+    pub(super) fn is_open(&self) -> bool {
+        let hang_up = &mut [PollFd::new(&self.socket, PollFlags::empty())];
+        poll(hang_up, Some(&Timespec::default())) == Ok(0)
     }
 
     pub(super) fn is_read_by(&self, inbox: &Arc<Inbox>) -> bool {
