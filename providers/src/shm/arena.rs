@@ -7,25 +7,35 @@
 
 use super::{lock, random};
 use crate::contract::Mapping;
+use crate::os::page_size;
 use crate::process::Process;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::{io, mem, ptr};
 
-/// Parts start at multiples of the largest page size that Linux has.
-const ALIGNMENT: u64 = 64 << 10;
+/// The file grows by at least this much.
+const STRETCH: u64 = 4 << 20;
 
 pub(super) struct Arena {
     pub(super) file: OwnedFd,
     /// Names this process to its peers, whatever pid namespace they are in.
     pub(super) process: u64,
-    end: Mutex<u64>,
+    room: Mutex<Room>,
+}
+
+#[derive(Default)]
+struct Room {
+    end: u64,
+    /// What is left of the last stretch.
+    spare: Range<u64>,
 }
 
 struct Registry {
@@ -55,7 +65,7 @@ pub(super) fn allocate(length: usize) -> io::Result<Part> {
     let mut registry = lock(&REGISTRY);
     let arena = registry.arena.upgrade().map_or_else(Arena::create, Ok)?;
     registry.arena = Arc::downgrade(&arena);
-    let offset = arena.grow(length)?;
+    let offset = arena.take(length)?;
     let raw = MmapOptions::new().offset(offset).len(length).map_raw(&arena.file)?;
     let address = raw.as_ptr().expose_provenance();
     registry.parts.insert(address, (length, offset));
@@ -91,7 +101,7 @@ pub(super) fn map_window(
 
 /// Gives a part's pages back to the system.
 pub(super) fn discard(file: impl AsFd, offset: u64, length: usize) {
-    let length = (length as u64).next_multiple_of(ALIGNMENT);
+    let length = length.next_multiple_of(page_size()) as u64;
     // If it fails, the pages stay until the file goes.
     let _ = rustix::fs::fallocate(
         file,
@@ -108,15 +118,28 @@ impl Arena {
             MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
         )?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok(Arc::new(Self { file, process: random(), end: Mutex::new(0) }))
+        Ok(Arc::new(Self { file, process: random(), room: Mutex::default() }))
     }
 
-    fn grow(&self, length: usize) -> io::Result<u64> {
-        let mut end = lock(&self.end);
+    /// Small parts come from the top of a stretch down, as the kernel's addresses do. So neighbours
+    /// merge into one mapping, and `vm.max_map_count` does not limit their number.
+    fn take(&self, length: usize) -> io::Result<u64> {
+        let Room { end, spare } = &mut *lock(&self.room);
+        let length = length.checked_next_multiple_of(page_size()).ok_or(Errno::NOMEM)? as u64;
+        if length > STRETCH / 4 {
+            return Ok(self.grow(end, length)?.start);
+        } else if length > spare.end - spare.start {
+            *spare = self.grow(end, STRETCH)?;
+        }
+        spare.end -= length;
+        Ok(spare.end)
+    }
+
+    fn grow(&self, end: &mut u64, length: u64) -> io::Result<Range<u64>> {
         // A file's pages are not charged until they are touched. A private mapping is, so the
         // system refuses it if it could never supply that much.
-        drop(Mapping::anonymous(length)?);
-        let grown = *end + (length as u64).next_multiple_of(ALIGNMENT);
+        drop(Mapping::anonymous(length as usize)?);
+        let grown = *end + length;
         // Past the limit the kernel would raise SIGXFSZ.
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| grown > limit) {
             return Err(io::Error::other(
@@ -124,7 +147,7 @@ impl Arena {
             ));
         }
         rustix::fs::ftruncate(&self.file, grown)?;
-        Ok(mem::replace(&mut *end, grown))
+        Ok(mem::replace(end, grown)..grown)
     }
 }
 
