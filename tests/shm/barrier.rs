@@ -4,7 +4,7 @@ use crate::mode::{Mode, cases_in_every_mode};
 use crate::observe::eventually;
 use crate::peer::{Line, Peer, steady};
 use nix::sys::signal::Signal;
-use rdma_verbs::{Device, Memory, Region, Status};
+use rdma_verbs::{Access, Device, Memory, Region, Status};
 use rdma_verbs_tests::*;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ pub fn add(suite: &mut Suite) {
     cases!(suite:
         memory_of_a_stopped_copy_is_never_handed_back,
         deregistration_waits_for_a_stopped_copy,
+        deregistration_waits_only_for_its_own_senders,
         flush_waits_for_a_stopped_copy,
     );
     cases_in_every_mode!(suite:
@@ -180,6 +181,18 @@ fn memory_of_a_stopped_copy_is_never_handed_back(device: &Device) -> Result<()> 
     assert_eq!(end_stream(&mut peer)?, Status::REMOTE_ACCESS);
     assert_marked(&next);
     peer.finish()
+}
+
+/// Otherwise its cost would grow with the number of queue pairs.
+fn deregistration_waits_only_for_its_own_senders(device: &Device) -> Result<()> {
+    let (mut peer, end, _busy) = stopped_inside_a_copy(device)?;
+    let mut other = Safe::new(end.pd().clone(), &steady())?;
+    connect_to_itself(&other.qp)?;
+    let region = end.pd().region(8, Access::REMOTE_WRITE)?;
+    other.post_inline(1, Op::Write(region.remote()?), b"finished")?;
+    other.succeeds(1);
+    assert_eq!(&deregister(region)?[..], b"finished");
+    peer.kill()
 }
 
 fn deregistration_waits_for_a_stopped_copy(device: &Device) -> Result<()> {

@@ -163,8 +163,12 @@ impl Host {
 
     /// Waits until no sender acts on what it read of a domain's keys before now. With
     /// `for_receives`, senders stop trusting what was checked when receives were posted, too.
-    pub(super) fn await_senders(&self, domain: u32, for_receives: bool) -> bool {
-        let qps = self.qps(|qp| qp.domain == domain || qp.visitor().recv_domain == domain);
+    /// `only` names the one queue pair that is concerned, if that is known.
+    pub(super) fn await_senders(&self, domain: u32, only: Option<u32>, for_receives: bool) -> bool {
+        let qps = match only {
+            Some(number) => Vec::from_iter(self.qp(number).or_else(|| self.stuck_qp(number))),
+            None => self.qps(|qp| qp.domain == domain || qp.visitor().recv_domain == domain),
+        };
         // A pool's receives are checked again as they complete.
         let receives = |qp: &&Arc<Qp>| qp.recv.pool().is_none() && qp.recv.has_outstanding();
         let receivers = || qps.iter().filter(|qp| for_receives && receives(qp));
@@ -183,6 +187,10 @@ impl Host {
 
     pub(super) fn qp(&self, number: u32) -> Option<Arc<Qp>> {
         lock(&self.qps).live.get(&number).cloned()
+    }
+
+    fn stuck_qp(&self, number: u32) -> Option<Arc<Qp>> {
+        lock(&self.qps).stuck.iter().find(|qp| qp.number == number).cloned()
     }
 
     /// Every queue pair that `wanted` picks, stuck ones included.

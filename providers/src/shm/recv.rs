@@ -202,8 +202,8 @@ impl RecvQueue {
     #[inline(never)]
     fn look_up(&mut self, address: u64, length: u32, key: LocalKey) -> bool {
         let (keys, entry) = (self.qp.keys(), self.qp.keys().entry(key.0));
-        if !entry.was_used(Use::Receive) {
-            entry.note_use(Use::Receive);
+        if !entry.has_noted(Use::Receive, self.qp.number) {
+            entry.note_use(Use::Receive, self.qp.number);
         }
         self.recent.look_up(keys, self.qp.domain, Rights::LOCAL_WRITE, Sge { address, length, key })
     }

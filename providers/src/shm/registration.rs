@@ -54,19 +54,19 @@ impl Registration {
         }
     }
 
-    /// Whether a peer has used it, and whether a receive has.
-    fn uses(&self) -> [bool; 2] {
+    /// Whether a peer has used it, whether a receive has, and their one queue pair.
+    fn uses(&self) -> ([bool; 2], Option<u32>) {
         let entry = self.host.device.keys.entry(self.keys.0.0);
-        [Use::Peer, Use::Receive].map(|by| entry.was_used(by))
+        ([Use::Peer, Use::Receive].map(|by| entry.was_used(by)), entry.only_user())
     }
 
     fn await_users(
         &self,
         verb: &'static str,
         domain: u32,
-        [lent, received]: [bool; 2],
+        ([lent, received], only): ([bool; 2], Option<u32>),
     ) -> Result<()> {
-        let is_unused = !lent && !received || self.host.await_senders(domain, received);
+        let is_unused = !lent && !received || self.host.await_senders(domain, only, received);
         if is_unused { Ok(()) } else { Err(stuck_sender(verb)) }
     }
 }

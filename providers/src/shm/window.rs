@@ -45,7 +45,7 @@ impl Drop for Window {
 impl Host {
     /// Whether every peer has stopped using the rights.
     fn enforce(&self, revoked: Revoked) -> bool {
-        revoked.0.is_none_or(|domain| self.await_senders(domain, false))
+        revoked.0.is_none_or(|domain| self.await_senders(domain, None, false))
     }
 }
 

@@ -60,6 +60,11 @@ pub(crate) enum Use {
     Receive = 2,
 }
 
+/// Above its kinds of [`Use`], an entry notes the number of the one queue pair that they came by.
+const USER_SHIFT: u32 = 8;
+/// They came by several.
+const MANY_USERS: u32 = 4;
+
 /// One registration or window. All zeros is a free slot.
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -142,11 +147,26 @@ impl KeyEntry {
         self.uses.load(Ordering::Relaxed) & by as u32 != 0
     }
 
+    /// The queue pair that every use has come by, if there is just one.
+    pub(crate) fn only_user(&self) -> Option<u32> {
+        let uses = self.uses.load(Ordering::Relaxed);
+        (uses & MANY_USERS == 0).then_some(uses >> USER_SHIFT)
+    }
+
+    /// Whether [`Self::note_use`] would add nothing.
+    #[inline(always)]
+    pub(crate) fn has_noted(&self, by: Use, qp_number: u32) -> bool {
+        self.was_used(by) && self.only_user().is_none_or(|user| user == qp_number)
+    }
+
     /// With the fence in [`Self::revoke`]: either this is seen there, or the revocation is seen
     /// by whatever reads the entry next.
     #[cold]
-    pub(crate) fn note_use(&self, by: Use) {
-        self.uses.fetch_or(by as u32, Ordering::Relaxed);
+    pub(crate) fn note_use(&self, by: Use, qp_number: u32) {
+        self.uses.update(Ordering::Relaxed, Ordering::Relaxed, |uses| {
+            let is_alone = qp_number != ANY_QP && [0, qp_number].contains(&(uses >> USER_SHIFT));
+            uses | by as u32 | if is_alone { qp_number << USER_SHIFT } else { MANY_USERS }
+        });
         fence(Ordering::SeqCst);
     }
 
@@ -187,7 +207,7 @@ impl KeyEntry {
         }?;
         let bias = self.bias.load(Ordering::Relaxed);
         let serves = [ANY_QP, visitor.qp_number].contains(&self.qp_number.load(Ordering::Relaxed));
-        self.note_use(Use::Peer);
+        self.note_use(Use::Peer, visitor.qp_number);
         (serves && self.is(grant.serial)).then_some((grant, bias))
     }
 
@@ -394,6 +414,22 @@ mod tests {
         allocator.issued += u64::from(u32::MAX);
         allocator.stamp(&entry, key);
         assert!(entry.glance(key, 0).is_some() && !entry.is(old.serial));
+    }
+
+    #[test]
+    fn an_entry_knows_its_user_until_there_are_two() {
+        let entry = KeyEntry::default();
+        entry.note_use(Use::Receive, 0xff_fffe);
+        entry.note_use(Use::Peer, 0xff_fffe);
+        assert_eq!(entry.only_user(), Some(0xff_fffe));
+        assert!(entry.has_noted(Use::Receive, 0xff_fffe) && !entry.has_noted(Use::Receive, 7));
+        for user in [7, 0xff_fffe] {
+            entry.note_use(Use::Receive, user);
+            assert_eq!(entry.only_user(), None);
+        }
+        let bound = KeyEntry::default();
+        bound.note_use(Use::Peer, ANY_QP);
+        assert_eq!(bound.only_user(), None);
     }
 
     #[test]

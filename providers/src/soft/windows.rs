@@ -138,7 +138,7 @@ fn terms(
         return Err(Refused);
     }
     // The registration then waits for peers when it ends, however this window was revoked.
-    entry.note_use(Use::Peer);
+    entry.note_use(Use::Peer, ANY_QP);
     let start = if binding.access.contains(Access::ZERO_BASED) { 0 } else { binding.address };
     let bias = binding.address - start;
     if !bias.is_multiple_of(8) {
