@@ -41,6 +41,15 @@ impl KernelDevice {
         Self { info, device }
     }
 
+    fn open_node(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
+        match self.info.provider {
+            _ if options.force_system || is_system_forced()? => self.open_system(options),
+            Some(Provider::Rxe) => uverbs::open::<rxe::Rxe>(&self.device, options),
+            Some(Provider::Siw) => uverbs::open::<siw::Siw>(&self.device, options),
+            _ => self.open_system(options),
+        }
+    }
+
     fn open_system(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
         if options.command_path.is_some() {
             let message = "command_path is set, but libibverbs chooses its own";
@@ -86,12 +95,11 @@ impl Device for KernelDevice {
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Box<dyn Context>> {
-        match self.info.provider {
-            _ if options.force_system || is_system_forced()? => self.open_system(options),
-            Some(Provider::Rxe) => uverbs::open::<rxe::Rxe>(&self.device, options),
-            Some(Provider::Siw) => uverbs::open::<siw::Siw>(&self.device, options),
-            _ => self.open_system(options),
-        }
+        self.open_node(options).or_else(|error| {
+            let may_have_moved = error.kind() != ErrorKind::Exhausted;
+            let moved = may_have_moved.then(|| self.device.with_new_node()).flatten();
+            Self::new(moved.ok_or(error)?).open_node(options)
+        })
     }
 }
 

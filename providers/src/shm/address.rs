@@ -10,6 +10,7 @@ use fnv::FnvHasher;
 use rustix::net::SocketAddrUnix;
 use std::hash::Hasher;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, fs, io};
 
 /// Queue pair numbers in one block.
@@ -37,17 +38,26 @@ pub(crate) struct Address {
     pub(crate) user: u32,
 }
 
+/// The hash of this boot's id, which is read once.
+fn boot_hash() -> io::Result<u64> {
+    static KNOWN: AtomicU64 = AtomicU64::new(0);
+    if KNOWN.load(Ordering::Relaxed) == 0 {
+        let mut hash = FnvHasher::default();
+        hash.write(&fs::read("/proc/sys/kernel/random/boot_id")?);
+        KNOWN.store(hash.finish(), Ordering::Relaxed);
+    }
+    Ok(KNOWN.load(Ordering::Relaxed))
+}
+
 impl Address {
     pub(crate) fn here(verb: &'static str, network: u32) -> Result<Self> {
         // Without /proc every machine looks alike, and a foreign peer is merely silent.
         let failed = |cause| Error::os(verb, cause);
-        let boot = fs::read("/proc/sys/kernel/random/boot_id").map_err(failed);
-        let boot = Error::unless_exhausted(boot)?.unwrap_or_default();
+        let boot = Error::unless_exhausted(boot_hash().map_err(failed))?;
         let namespace = fs::metadata("/proc/thread-self/ns/net").map_err(failed);
         let namespace = Error::unless_exhausted(namespace)?.map_or(0, |found| found.ino());
         // Every build must hash alike, which the standard library's hasher does not promise.
-        let mut hash = FnvHasher::default();
-        hash.write(&boot);
+        let mut hash = boot.map_or_else(FnvHasher::default, FnvHasher::with_key);
         hash.write(&namespace.to_be_bytes());
         let [machine @ .., _, _] = hash.finish().to_be_bytes();
         Ok(Self { machine, network, user: rustix::process::geteuid().as_raw() })

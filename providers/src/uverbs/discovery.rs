@@ -6,9 +6,19 @@ use crate::contract::{Error, ErrorKind, NodeType, PortState, Result, Transport};
 use crate::machine::not_loaded;
 use rdma_verbs_sys::nldev::{self, CharDevice, node_type};
 use rdma_verbs_sys::uverbs::driver_id;
+use std::mem;
+use std::sync::Mutex;
 
 const LIST: &str = "get_device_list";
 const OPEN: &str = "open_device";
+
+/// The nodes that the last listing found. A device keeps its own until `ib_uverbs` is unloaded, and
+/// its index is not used again. Nobody waits for the lock, as a fork may leave it held.
+static NODES: Mutex<Vec<(nldev::Device, CharDevice)>> = Mutex::new(Vec::new());
+
+fn swap_nodes(new: Vec<(nldev::Device, CharDevice)>) -> Vec<(nldev::Device, CharDevice)> {
+    NODES.try_lock().map(|mut nodes| mem::replace(&mut *nodes, new)).unwrap_or_default()
+}
 
 /// A kernel device, whether or not it can be opened.
 #[derive(Clone)]
@@ -40,12 +50,19 @@ pub(super) fn discover_in(root: &Root, netlink: Option<nldev::Socket>) -> Result
 }
 
 fn by_netlink(root: &Root, mut socket: nldev::Socket) -> Option<Vec<Device>> {
+    let (mut known, mut nodes) = (swap_nodes(Vec::new()), Vec::new());
     let devices = socket.devices().ok()?.into_iter().map(|device| {
-        let node = socket.uverbs_node(device.index).ok();
-        let found = Device::new(root, device.name, device.node_guid, device.node_type, node);
-        Device { index: Some(device.index), ..found }
+        let remembered = known.extract_if(.., |(old, _)| *old == device).next();
+        let node =
+            remembered.map(|(_, node)| node).or_else(|| socket.uverbs_node(device.index).ok());
+        let (name, index) = (device.name.clone(), Some(device.index));
+        let found = Device::new(root, name, device.node_guid, device.node_type, node.as_ref());
+        nodes.extend(node.map(|node| (device, node)));
+        Device { index, ..found }
     });
-    Some(devices.collect())
+    let devices = devices.collect();
+    swap_nodes(nodes);
+    Some(devices)
 }
 
 fn by_sysfs(root: &Root) -> Result<Vec<Device>> {
@@ -62,12 +79,15 @@ fn by_sysfs(root: &Root) -> Result<Vec<Device>> {
 
 impl Device {
     /// Without a `node` from netlink, looks for one in sysfs.
-    fn new(root: &Root, name: String, guid: u64, node_type: u8, node: Option<CharDevice>) -> Self {
-        let driver_id = match &node {
+    fn new(root: &Root, name: String, guid: u64, node_type: u8, node: Option<&CharDevice>) -> Self {
+        let driver_id = match node {
             Some(node) => node.driver_id.unwrap_or(driver_id::UNKNOWN),
             None => driver_in_sysfs(&root.class(LIST, "infiniband").join(&name)),
         };
-        let node = node.map_or_else(|| node_in_sysfs(root, &name), Ok);
+        let node = match node {
+            Some(node) => Ok(Node::new(root, node)),
+            None => node_in_sysfs(root, &name).map(|node| Node::new(root, &node)),
+        };
         Self {
             name,
             guid,
@@ -75,9 +95,17 @@ impl Device {
             node_type: NodeType(node_type),
             index: None,
             driver_id,
-            node: node.map(|node| Node::new(root, &node)),
+            node,
             root: root.clone(),
         }
+    }
+
+    /// The same device, if the kernel now gives it another node than it was listed with.
+    pub(crate) fn with_new_node(&self) -> Option<Self> {
+        let index = self.index?;
+        swap_nodes(Vec::new());
+        let now = discover().ok()?.into_iter().find(|now| now.index == Some(index))?;
+        (now.guid == self.guid && now.node.as_ref().ok() != self.node.as_ref().ok()).then_some(now)
     }
 
     /// Its sysfs folder, read on behalf of `verb`.

@@ -12,7 +12,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 /// Where a device's node should be, and what the kernel says of it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Node {
     verb: &'static str,
     path: PathBuf,

@@ -4,6 +4,7 @@ pub(crate) mod abi;
 mod wire;
 
 use std::ffi::CStr;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use rustix::net::netlink::{self, SocketAddrNetlink};
@@ -154,12 +155,13 @@ impl Socket {
         let request = wire::request(command, flags, self.sequence, attributes);
         rustix::net::send(&self.fd, &request, SendFlags::empty())?;
 
-        // The kernel makes no datagram of a dump larger than 32 KiB.
-        let mut buffer = vec![0; 32 << 10];
+        // The kernel makes no datagram larger than 8 KiB, unless it has been offered more room.
+        let mut buffer = [MaybeUninit::uninit(); 8 << 10];
         let mut items = Vec::new();
         loop {
-            let (_, length) = rustix::net::recv(&self.fd, &mut buffer[..], RecvFlags::TRUNC)?;
-            let datagram = buffer.get(..length).ok_or(Errno::MSGSIZE)?;
+            let ((received, _), length) =
+                rustix::net::recv(&self.fd, &mut buffer[..], RecvFlags::TRUNC)?;
+            let datagram = received.get(..length).ok_or(Errno::MSGSIZE)?;
             let progress = wire::read_replies(datagram, self.sequence, |attributes| {
                 items.push(parse(attributes)?);
                 Ok(())
