@@ -48,20 +48,33 @@ impl Device {
     /// Of the kernel devices, those that a provider drives come first, then the active ones, and then
     /// adapters. One that cannot be opened is still chosen, so that a program never ends up on `shm0` unnoticed.
     pub fn find_default() -> Result<Self> {
+        Self::default_candidates().map(Self::first_active)
+    }
+
+    /// The devices, at least one, among which only their ports' states decide. Adapters come first.
+    pub(crate) fn default_candidates() -> Result<Vec<Self>> {
         if let Some(name) = env::var_os(DEVICE_VARIABLE).filter(|name| !name.is_empty()) {
-            return Self::find(&name.to_string_lossy()).map_err(|error| {
-                error.context(format_args!("{DEVICE_VARIABLE} is set to {name:?}"))
-            });
+            return match Self::find(&name.to_string_lossy()) {
+                Ok(device) => Ok(vec![device]),
+                Err(error) => {
+                    Err(error.context(format_args!("{DEVICE_VARIABLE} is set to {name:?}")))
+                }
+            };
         }
-        let rank = |device: &Self| {
-            (
-                device.provider() == Some(Provider::Shm),
-                device.provider().is_none(),
-                !device.0.is_active(),
-                device.provider() != Some(Provider::System),
-            )
-        };
-        Ok(Self::list()?.into_iter().min_by_key(rank).expect("shm0 is always listed"))
+        let rank =
+            |device: &Self| (device.provider() == Some(Provider::Shm), device.provider().is_none());
+        let mut devices = Self::list()?;
+        let best = devices.iter().map(rank).min();
+        devices.retain(|device| Some(rank(device)) == best);
+        devices.sort_by_key(|device| device.provider() != Some(Provider::System));
+        Ok(devices)
+    }
+
+    /// Or else the first. A state costs more than a whole listing, so few are asked for.
+    pub(crate) fn first_active(mut candidates: Vec<Self>) -> Self {
+        let is_alone = candidates.len() == 1;
+        let found = candidates.iter().position(|device| is_alone || device.0.is_active());
+        candidates.swap_remove(found.unwrap_or(0))
     }
 
     /// The name, such as `rxe0`.

@@ -5,7 +5,8 @@ use crate::boundary::{guard, null_terminated, or_null, text};
 use crate::object::{Handle, Public};
 use parking_lot::Mutex;
 use rdma_verbs::{Error, Result};
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::env;
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -59,14 +60,29 @@ fn describe(raw: &rdma_verbs::Device) -> abi::Device {
     public
 }
 
+/// The name of the default device. Programs count on one order in every listing, so it is chosen
+/// again only when the devices or the environment's choice have changed.
+fn default_among(devices: &[DeviceHandle]) -> Result<String> {
+    type Grounds = (Vec<usize>, Option<OsString>);
+    static CHOSEN: Mutex<Option<(Grounds, String)>> = Mutex::new(None);
+    let handles = devices.iter().map(|device| device.as_ptr().addr()).collect();
+    let (grounds, mut chosen) = ((handles, env::var_os("RDMA_VERBS_DEVICE")), CHOSEN.lock());
+    if let Some((_, name)) = chosen.as_ref().filter(|(last, _)| *last == grounds) {
+        return Ok(name.clone());
+    }
+    let name = rdma_verbs::Device::find_default()?.name().to_owned();
+    *chosen = Some((grounds, name.clone()));
+    Ok(name)
+}
+
 /// The devices that a provider drives. The default one comes first, as programs take the first.
 pub fn list() -> Result<Vec<DeviceHandle>> {
-    let default = rdma_verbs::Device::find_default()?;
-    let mut devices = rdma_verbs::Device::list()?;
+    let mut devices: Vec<_> = rdma_verbs::Device::list()?.iter().map(intern).collect();
+    let default = default_among(&devices)?;
     // One that cannot be opened stays if it is the default, so that nobody gets `shm0` unnoticed.
-    devices.retain(|device| device.provider().is_some() || device.name() == default.name());
-    devices.sort_by_key(|device| device.name() != default.name());
-    Ok(devices.iter().map(intern).collect())
+    devices.retain(|device| device.raw.provider().is_some() || device.raw.name() == default);
+    devices.sort_by_key(|device| device.raw.name() != default);
+    Ok(devices)
 }
 
 #[unsafe(no_mangle)]

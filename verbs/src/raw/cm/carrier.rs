@@ -48,7 +48,11 @@ impl Carrier {
 
     /// That of the default device: `shm0` if the environment names it, or if there is no other.
     pub(super) fn preferred() -> Result<Self> {
-        Ok(Self::of(&Device::find_default()?))
+        let candidates = Device::default_candidates()?;
+        if candidates.iter().all(|device| Self::of(device) == Self::Kernel) {
+            return Ok(Self::Kernel);
+        }
+        Ok(Self::of(&Device::first_active(candidates)))
     }
 
     /// The one for a local address that is no wildcard.
