@@ -10,7 +10,7 @@ use crate::wait::Unacknowledged;
 use libc::sockaddr;
 use parking_lot::Mutex;
 use rdma_verbs::raw::cm::{self, IdOption, Key};
-use rdma_verbs::{AckTimeout, Gid, LinkLayer, QpType, Result};
+use rdma_verbs::{AckTimeout, Gid, LinkLayer, Provider, QpType, Result};
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -105,10 +105,11 @@ impl Id {
         field!(self, pd = field!(self, pd).or(Some(pd)));
         field!(self, port_num = port);
         // On Ethernet a GID is the IP address. `shm0` has one GID for both ends.
-        let shared = match context.raw.query_port(port)?.link_layer {
-            LinkLayer::ETHERNET => None,
-            _ => Some(context.raw.select_gid(port, None)?.gid),
+        let is_ethernet = match found.provider() {
+            Some(Provider::Rxe | Provider::Siw | Provider::Roce) => true,
+            _ => context.raw.query_port(port)?.link_layer == LinkLayer::ETHERNET,
         };
+        let shared = if is_ethernet { None } else { Some(context.raw.select_gid(port, None)?.gid) };
         let gid = |end: Option<SocketAddr>| {
             abi::Gid(end.map_or(Gid::default(), |end| shared.unwrap_or(end.ip().into())).0)
         };

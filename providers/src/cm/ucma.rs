@@ -7,9 +7,9 @@ use crate::contract::{
 };
 use crate::soft::lock;
 use crate::uninherited::Uninherited;
+use rdma_verbs_sys::Errno;
 use rdma_verbs_sys::ucma::{self, Command, ConnParam, option};
 use rdma_verbs_sys::uverbs::qp_attr_mask as mask;
-use rdma_verbs_sys::{Errno, nldev};
 use rustix::fs::{Mode, OFlags};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -86,8 +86,12 @@ impl Id {
     /// The lock is not held meanwhile, as a connect on iWARP blocks.
     fn call<C: Command>(&self, verb: &'static str, request: C) -> Result<C::Reply> {
         let file = lock(&self.file).clone();
-        crate::siw::without_sigpipe(|| request.call(file.as_fd()))
-            .map_err(|errno| failure(verb, errno))
+        request.call(file.as_fd()).map_err(|errno| failure(verb, errno))
+    }
+
+    /// A call in which siw may write to its peer.
+    fn tell<C: Command>(&self, verb: &'static str, request: C) -> Result<C::Reply> {
+        crate::siw::without_sigpipe(|| self.call(verb, request))
     }
 
     fn query(&self) -> Result<ucma::QueryRouteResp> {
@@ -153,10 +157,9 @@ impl super::Id for Id {
             return Ok(None);
         }
         // rxe and siw on one interface have the same GUID, so the index decides where netlink answers.
-        let listed = nldev::Socket::open().ok().and_then(|mut socket| socket.devices().ok());
-        let named = listed.into_iter().flatten().find(|device| device.index == route.ibdev_index);
-        let found = crate::kernel::devices()?.into_iter().find(|device| match &named {
-            Some(named) => device.info().name == named.name,
+        let mut listed = crate::kernel::devices()?.into_iter();
+        let found = listed.find(|device| match device.info().kernel_index {
+            Some(index) => index == route.ibdev_index,
             None => device.info().guid == u64::from_be(route.node_guid),
         });
         let gone = || Error::new(ErrorKind::NoDevice, "query_route", "the device has been removed");
@@ -170,18 +173,18 @@ impl super::Id for Id {
 
     fn connect(&self, parameters: &Parameters) -> Result<()> {
         let conn_param = encode(parameters);
-        self.call("connect", ucma::Connect { conn_param, id: self.handle, ..<_>::default() })
+        self.tell("connect", ucma::Connect { conn_param, id: self.handle, ..<_>::default() })
     }
 
     fn accept(&self, parameters: &Parameters) -> Result<()> {
         let (uid, conn_param) = (self.key.0, encode(parameters));
-        self.call("accept", ucma::Accept { uid, conn_param, id: self.handle, ..<_>::default() })
+        self.tell("accept", ucma::Accept { uid, conn_param, id: self.handle, ..<_>::default() })
     }
 
     fn reject(&self, bytes: &[u8]) -> Result<()> {
         let (private_data, private_data_len) = pad(bytes);
         let id = self.handle;
-        self.call("reject", ucma::Reject { id, private_data, private_data_len, ..<_>::default() })
+        self.tell("reject", ucma::Reject { id, private_data, private_data_len, ..<_>::default() })
     }
 
     fn establish(&self) -> Result<()> {
@@ -189,7 +192,7 @@ impl super::Id for Id {
     }
 
     fn disconnect(&self) -> Result<()> {
-        self.call("disconnect", ucma::Disconnect { id: self.handle })
+        self.tell("disconnect", ucma::Disconnect { id: self.handle })
     }
 
     fn migrate(&self, channel: &dyn super::Channel) -> Result<()> {
@@ -206,7 +209,7 @@ impl Drop for Id {
     fn drop(&mut self) {
         if self.owner.is_current() {
             // What cannot be destroyed now goes when the file closes.
-            let _ = self.call("destroy_id", ucma::DestroyId { id: self.handle, ..<_>::default() });
+            let _ = self.tell("destroy_id", ucma::DestroyId { id: self.handle, ..<_>::default() });
         }
     }
 }
