@@ -9,6 +9,7 @@ mod cm_raw;
 mod cm_tokio;
 mod commands;
 mod connect;
+mod costs;
 mod datagram;
 mod device;
 mod events;
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
         cm_tokio::add,
         commands::add,
         connect::add,
+        costs::add,
         datagram::add,
         device::add,
         events::add,

@@ -1,3 +1,4 @@
+use crate::connect::Findings;
 use crate::control::WeakHandle;
 use crate::gate::{Gate, Gates};
 use crate::limits::{at_most, invalid};
@@ -26,6 +27,8 @@ struct Inner {
     device: Device,
     attributes: DeviceAttributes,
     max_message: OnceLock<u32>,
+    /// By port.
+    findings: Box<[Mutex<Findings>]>,
     gates: Gates,
     queue_pairs: Mutex<BTreeMap<QueuePairId, WeakHandle>>,
 }
@@ -34,7 +37,10 @@ impl Context {
     pub(crate) fn new(device: Device, provider: Box<dyn contract::Context>) -> Result<Self> {
         let attributes = provider.query_device()?;
         let (max_message, gates, queue_pairs) = Default::default();
-        Ok(Self(Arc::new(Inner { provider, device, attributes, max_message, gates, queue_pairs })))
+        let findings = (0..attributes.phys_port_cnt).map(|_| Mutex::default()).collect();
+        let inner =
+            Inner { provider, device, attributes, max_message, findings, gates, queue_pairs };
+        Ok(Self(Arc::new(inner)))
     }
 
     /// Opens the device with this name.
@@ -67,7 +73,9 @@ impl Context {
     #[doc(alias = "ibv_query_port")]
     pub fn query_port(&self, port: u8) -> Result<PortAttributes> {
         self.check_port("query_port", port)?;
-        self.provider().query_port(port)
+        let attributes = self.provider().query_port(port)?;
+        self.findings(port).attributes = Some(attributes.clone());
+        Ok(attributes)
     }
 
     /// The live slots of a port's GID table.
@@ -80,6 +88,9 @@ impl Context {
     /// One slot of a port's GID table. The error for an empty slot lists the live ones.
     #[doc(alias = "ibv_query_gid", alias = "ibv_query_gid_ex")]
     pub fn query_gid(&self, port: u8, index: u32) -> Result<GidEntry> {
+        if let Ok(Some(entry)) = self.query_gid_slot(port, index) {
+            return Ok(entry);
+        }
         let table = self.query_gids(port)?;
         table.iter().find(|entry| entry.index == index).copied().ok_or_else(|| {
             let (name, live) = (self.device().name(), connect::list_entries(&table));
@@ -90,6 +101,16 @@ impl Context {
                 ),
             )
         })
+    }
+
+    /// Like [`query_gid`](Self::query_gid), but an empty slot within the table is `None`.
+    pub fn query_gid_slot(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
+        self.check_port("query_gid", port)?;
+        let live = self.provider().query_gid(port, index)?;
+        if live.is_none() && index >= self.last_port(port)?.gid_tbl_len {
+            return Err(invalid("query_gid", format_args!("port {port} has no GID slot {index}")));
+        }
+        Ok(live)
     }
 
     /// The port's GID that is most likely to reach `peer`, or any peer.
@@ -146,6 +167,18 @@ impl Context {
     /// The queue pairs that the device has not destroyed yet.
     pub(crate) fn queue_pairs(&self) -> MutexGuard<'_, BTreeMap<QueuePairId, WeakHandle>> {
         lock(&self.0.queue_pairs)
+    }
+
+    /// Only after a query of that port, which a forked child does not get past.
+    pub(crate) fn findings(&self, port: u8) -> MutexGuard<'_, Findings> {
+        lock(&self.0.findings[usize::from(port) - 1])
+    }
+
+    /// A port as its latest query gave it: for what never changes, or straight after a query.
+    pub(crate) fn last_port(&self, port: u8) -> Result<PortAttributes> {
+        let findings = self.0.findings.get(usize::from(port).wrapping_sub(1));
+        let known = findings.and_then(|findings| findings.try_lock().ok()?.attributes.clone());
+        known.map_or_else(|| self.query_port(port), Ok)
     }
 
     pub(crate) fn gate(&self, value: u32) -> Result<Gate> {

@@ -62,8 +62,10 @@ pub(crate) fn working_port<'a>(
 ) -> Result<Port<'a>> {
     let port = Port { verb, device: &*context.device().0, number };
     port.check_state(context.query_port(number)?.state)?;
-    if context.device().provider() == Some(Provider::Rxe) {
+    if context.device().provider() == Some(Provider::Rxe) && !context.findings(number).has_namespace
+    {
         port.check_rxe_namespace()?;
+        context.findings(number).has_namespace = true;
     }
     Ok(port)
 }

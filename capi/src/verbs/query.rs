@@ -91,15 +91,6 @@ pub unsafe extern "C" fn ibv_query_port(context: ContextHandle, port: u8, attr: 
     unsafe { query_port(context, port, attr, offset_of!(abi::PortAttr, port_cap_flags2)) }
 }
 
-/// A slot of the GID table, which may be empty.
-fn gid_slot(context: ContextHandle, port: u8, index: u32) -> Result<Option<GidEntry>> {
-    let live = context.raw.query_gids(port)?.into_iter().find(|entry| entry.index == index);
-    if live.is_none() && index >= context.raw.query_port(port)?.gid_tbl_len {
-        return Err(invalid("query_gid", format_args!("port {port} has no GID slot {index}")));
-    }
-    Ok(live)
-}
-
 fn gid_entry(port: u8, entry: &GidEntry) -> abi::GidEntry {
     abi::GidEntry {
         gid: abi::Gid(entry.gid.0),
@@ -122,7 +113,7 @@ extern "C" fn ibv_query_gid(
     gid: &mut [u8; 16],
 ) -> c_int {
     zero_or_minus_one(|| {
-        gid_slot(context, port, index).map(|slot| *gid = slot.unwrap_or_default().gid.0)
+        context.raw.query_gid_slot(port, index).map(|slot| *gid = slot.unwrap_or_default().gid.0)
     })
 }
 
@@ -135,7 +126,7 @@ extern "C" fn ibv_query_gid_type(
     kind: &mut u32,
 ) -> c_int {
     zero_or_minus_one(|| {
-        let slot = gid_slot(context, port, index)?;
+        let slot = context.raw.query_gid_slot(port, index)?;
         *kind = slot.is_some_and(|entry| entry.gid_type == GidType::ROCE_V2).into();
         Ok(())
     })
@@ -155,7 +146,7 @@ unsafe extern "C" fn _ibv_query_gid_ex(
         check_flags(VERB, flags)?;
         let port = narrow(VERB, "port_num", port)?;
         let empty = || failure(VERB, Errno::ENODATA, format_args!("GID slot {index} is empty"));
-        let live = gid_slot(context, port, index)?.ok_or_else(empty)?;
+        let live = context.raw.query_gid_slot(port, index)?.ok_or_else(empty)?;
         // SAFETY: the caller gives the size of its struct.
         unsafe { write_sized(&gid_entry(port, &live), entry, size) };
         Ok(())

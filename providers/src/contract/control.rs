@@ -47,6 +47,10 @@ pub trait Context: Send + Sync {
     fn query_port(&self, port: u8) -> Result<PortAttributes>;
     /// The live slots of a port's GID table, in order.
     fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>>;
+    /// One slot of that table, if it is live.
+    fn query_gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
+        Ok(self.query_gids(port)?.into_iter().find(|entry| entry.index == index))
+    }
     /// A partition key, in host order.
     fn query_pkey(&self, port: u8, index: u16) -> Result<u16>;
     /// Refuses a peer's GID that this device can never reach, and says why.

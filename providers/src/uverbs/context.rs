@@ -54,14 +54,15 @@ impl Context {
         Ok(self.device.folder(verb))
     }
 
-    pub(crate) fn query_device(&self) -> Result<DeviceAttributes> {
+    fn query_device(&self) -> Result<DeviceAttributes> {
         const VERB: &str = "query_device";
         let reply = self.file.call(VERB, &ExQueryDevice::default())?;
         let base = reply.base;
         let [major, minor, patch] = [32, 16, 0].map(|shift| (base.fw_ver >> shift) as u16);
         Ok(DeviceAttributes {
             fw_ver: format!("{major}.{minor}.{patch}"),
-            board_id: self.device.board_id(),
+            // Neither driver has the file.
+            board_id: None,
             node_guid: u64::from_be(base.node_guid),
             sys_image_guid: u64::from_be(base.sys_image_guid),
             device_cap_flags: reply.device_cap_flags_ex | u64::from(base.device_cap_flags),

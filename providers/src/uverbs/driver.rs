@@ -44,11 +44,13 @@ pub(crate) fn open<D: Driver>(
 ) -> Result<Box<dyn contract::Context>> {
     let (context, attributes) = Context::open::<D::ContextReply>(device, D::ABI_VERSION, options)?;
     let features = D::features(context.file(), &attributes);
-    Ok(Box::new(Driven::<D> { context: Arc::new(context), features, driver: PhantomData }))
+    let context = Arc::new(context);
+    Ok(Box::new(Driven::<D> { context, attributes, features, driver: PhantomData }))
 }
 
 struct Driven<D> {
     context: Arc<Context>,
+    attributes: DeviceAttributes,
     features: Features,
     driver: PhantomData<D>,
 }
@@ -63,7 +65,7 @@ impl<D: Driver> contract::Context for Driven<D> {
     }
 
     fn query_device(&self) -> Result<DeviceAttributes> {
-        self.context.query_device()
+        Ok(self.attributes.clone())
     }
 
     fn query_port(&self, port: u8) -> Result<PortAttributes> {
@@ -72,6 +74,10 @@ impl<D: Driver> contract::Context for Driven<D> {
 
     fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         self.context.query_gids(port)
+    }
+
+    fn query_gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
+        self.context.query_gid(port, index)
     }
 
     fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {

@@ -6,7 +6,7 @@ use super::sysfs::{Folder, unless};
 use crate::contract::{
     Gid, GidEntry, GidType, LinkLayer, Mtu, PortAttributes, PortState, Result, Transport,
 };
-use rdma_verbs_sys::uverbs as abi;
+use rdma_verbs_sys::{Errno, uverbs as abi};
 use std::net::Ipv6Addr;
 
 impl Context {
@@ -52,13 +52,18 @@ impl Context {
             return gids_in_sysfs(&self.device, port);
         };
         let of_port = table.into_iter().filter(|entry| entry.port_num == u32::from(port));
-        let entries = of_port.map(|entry| GidEntry {
-            gid: Gid(zerocopy::transmute!(entry.gid)),
-            gid_type: GidType(entry.gid_type as u8),
-            index: entry.gid_index,
-            interface_index: Some(entry.netdev_ifindex).filter(|&index| index != 0),
-        });
-        Ok(entries.collect())
+        Ok(of_port.map(decode_gid).collect())
+    }
+
+    pub(crate) fn query_gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
+        let native = self.file().call_native(QUERY_GIDS, |fd, driver| {
+            match abi::query_gid_entry(fd, driver, port, index) {
+                // The slot is empty, or beyond the table.
+                Err(Errno::NODATA | Errno::INVAL) => Ok(None),
+                entry => entry.map(decode_gid).map(Some),
+            }
+        })?;
+        native.map_or_else(|| gid_in_sysfs(&self.device, port, index), Ok)
     }
 
     pub(crate) fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
@@ -68,6 +73,20 @@ impl Context {
 }
 
 const QUERY_GIDS: &str = "query_gids";
+
+fn decode_gid(entry: abi::GidEntry) -> GidEntry {
+    GidEntry {
+        gid: Gid(zerocopy::transmute!(entry.gid)),
+        gid_type: GidType(entry.gid_type as u8),
+        index: entry.gid_index,
+        interface_index: Some(entry.netdev_ifindex).filter(|&index| index != 0),
+    }
+}
+
+fn gid_in_sysfs(device: &Device, port: u8, index: u32) -> Result<Option<GidEntry>> {
+    let folder = device.folder(QUERY_GIDS).join(format!("ports/{port}"));
+    unless(libc::ENOENT, gid_slot(device, &folder, index)).map(Option::flatten)
+}
 
 fn gids_in_sysfs(device: &Device, port: u8) -> Result<Vec<GidEntry>> {
     let folder = device.folder(QUERY_GIDS).join(format!("ports/{port}"));

@@ -103,8 +103,22 @@ pub fn query_gid_entry(
 ///
 /// Gives `EINVAL` if they exceed the 64 KiB that one call can carry.
 pub fn query_gid_table(fd: BorrowedFd<'_>, driver_id: u32) -> Result<Vec<GidEntry>, Errno> {
+    // Both sides clear all the room that is offered, and few tables need more than a little.
+    query_gids_into(fd, driver_id, 16).or_else(|errno| match errno {
+        Errno::INVAL => {
+            query_gids_into(fd, driver_id, usize::from(u16::MAX) / size_of::<GidEntry>())
+        }
+        _ => Err(errno),
+    })
+}
+
+fn query_gids_into(
+    fd: BorrowedFd<'_>,
+    driver_id: u32,
+    room: usize,
+) -> Result<Vec<GidEntry>, Errno> {
     let entry_size = size_of::<GidEntry>();
-    let mut entries = vec![GidEntry::default(); usize::from(u16::MAX) / entry_size];
+    let mut entries = vec![GidEntry::default(); room];
     let mut count = 0u64;
     let query = Method::of_device(method::QUERY_GID_TABLE)
         .constant(attribute::QUERY_GID_TABLE_ENTRY_SIZE, entry_size as u64)

@@ -49,6 +49,7 @@ fn usable_entries(context: &Context, port: u8, only: Option<Gid>) -> Result<Vec<
         }
     }
     wanted.retain(|entry| place.check_owned(entry).is_ok());
+    context.findings(port).table = table;
     if wanted.is_empty() {
         return Err(place.no_address());
     }
@@ -111,9 +112,17 @@ impl Endpoint {
 
 /// The slot that holds `gid` now.
 pub(super) fn index_of(context: &Context, port: u8, gid: TypedGid) -> Result<u8> {
+    let find = |table: &[GidEntry]| {
+        u8::try_from(table.iter().find(|entry| typed(entry) == gid)?.index).ok()
+    };
+    let last = find(&context.findings(port).table);
+    if let Some(index) = last
+        && context.query_gid_slot(port, index.into())?.is_some_and(|entry| typed(&entry) == gid)
+    {
+        return Ok(index);
+    }
     let table = context.query_gids(port)?;
-    let index = table.iter().find(|entry| typed(entry) == gid).map(|entry| entry.index);
-    index.and_then(|index| u8::try_from(index).ok()).ok_or_else(|| {
+    find(&table).ok_or_else(|| {
         let message = format_args!(
             "the local GID {} is no longer in the first 256 slots of port {port}, which has {}",
             gid.0,

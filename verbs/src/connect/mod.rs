@@ -1,10 +1,12 @@
 //! Connecting two queue pairs that have exchanged endpoints.
 
 mod endpoint;
+mod findings;
 mod gids;
 mod options;
 
 pub use endpoint::Endpoint;
+pub(crate) use findings::Findings;
 pub(crate) use gids::{list_entries, select_gid};
 pub use options::ConnectOptions;
 
@@ -157,10 +159,11 @@ impl QueuePairHandle {
     fn describe(&self, port: u8, options: &ConnectOptions) -> Result<Endpoint> {
         let context = self.pd().context();
         context.require("endpoint", Features::ENDPOINT_CONNECT)?;
-        let (device, link) = (context.attributes(), context.query_port(port)?);
         // A random start keeps packets of an earlier connection out of this one.
         let psn = RandomState::new().hash_one(self.id()) as u32 >> 8;
         let gids = gids::offered(context, port, options.gid)?;
+        // That has just queried the port.
+        let (device, link) = (context.attributes(), context.last_port(port)?);
         let mut endpoint = Endpoint::new(self.number(), psn, gids);
         endpoint.qp_type = Some(self.qp_type());
         endpoint.lid = link.lid;
@@ -192,7 +195,7 @@ impl QueuePairHandle {
             ..AddressVector::default()
         };
         if peer.lid != 0 {
-            let link = context.query_port(port)?;
+            let link = context.last_port(port)?;
             if link.link_layer == LinkLayer::INFINIBAND && !link.grh_required {
                 return Ok(path);
             }
