@@ -31,7 +31,8 @@ pub fn run(options: &Options) -> Result<()> {
         (false, true) => selection
             .describe(|all| output::json(&all.iter().map(json::device).collect::<Vec<_>>())),
         (false, false) => selection.describe(|all| {
-            answers(all).try_for_each(|answer| say!("{}", text::device(answer, options.verbose)))
+            let texts = answers(all).map(|answer| text::device(answer, options.verbose));
+            texts.reduce(|all, text| all + "\n" + &text).map_or(Ok(()), output::line)
         }),
     }
 }
