@@ -18,7 +18,7 @@ const SIDES: [&str; 4] = [PEER, "raw", "safe", "c"];
 const DEVICES: [(&str, &str); 2] = [("rxe", "rxe0"), ("siw", "siw0")];
 
 /// Each case, with turns that take some milliseconds under emulation.
-const CASES: [(&str, u32); 10] = [
+const CASES: [(&str, u32); 11] = [
     ("list", 16),
     ("open", 16),
     ("pd", 128),
@@ -28,6 +28,7 @@ const CASES: [(&str, u32); 10] = [
     ("cq_with_channel", 16),
     ("qp", 8),
     ("connect", 4),
+    ("connect_asking", 4),
     ("connect_cm", 2),
 ];
 
@@ -80,7 +81,10 @@ pub fn compare(folder: &Path, c_library: &Path, verbs: &Path, rounds: usize) -> 
 fn cases_of(path: &str, side: &str) -> impl Iterator<Item = (&'static str, u32)> {
     // Listing is the same on both paths, and iWARP has no endpoints.
     CASES.into_iter().filter(move |(case, _)| {
-        !matches!((path, side, *case), ("siw", _, "list" | "connect") | (_, "safe", "cq"))
+        !matches!(
+            (path, side, *case),
+            ("siw", _, "list" | "connect" | "connect_asking") | (_, "safe", "cq" | "connect")
+        )
     })
 }
 

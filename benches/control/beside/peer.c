@@ -1,7 +1,7 @@
 /*
  * The C side of the comparison, which mirrors worker.rs: peer DEVICE ADDRESS
  *
- * It asks for the port's MTU and GID once, and keeps every request prebuilt.
+ * It keeps every request prebuilt. Only connect_asking asks for the port's MTU and GID each time.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <semaphore.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -86,10 +87,19 @@ static void repeat(int turns, void (*step)(void))
 	stop();
 }
 
+static void ask_for_path(void)
+{
+	struct ibv_port_attr port;
+
+	REQUIRE(ibv_query_port(context, PORT, &port) == 0);
+	settings.path_mtu = port.active_mtu;
+	if (context->device->transport_type != IBV_TRANSPORT_IWARP)
+		REQUIRE(ibv_query_gid(context, PORT, IPV4_GID, &settings.ah_attr.grh.dgid) == 0);
+}
+
 static void open_level(void)
 {
 	struct rdma_cm_id *listener;
-	struct ibv_port_attr port;
 
 	REQUIRE((server = rdma_create_event_channel()) && (client = rdma_create_event_channel()));
 	REQUIRE(rdma_create_id(server, &listener, NULL, RDMA_PS_TCP) == 0);
@@ -100,10 +110,7 @@ static void open_level(void)
 	REQUIRE(strcmp(ibv_get_device_name(context->device), device_name) == 0);
 	REQUIRE(pd = ibv_alloc_pd(context));
 	REQUIRE(queues.send_cq = queues.recv_cq = ibv_create_cq(context, CQ_ENTRIES, NULL, NULL, 0));
-	REQUIRE(ibv_query_port(context, PORT, &port) == 0);
-	settings.path_mtu = port.active_mtu;
-	if (context->device->transport_type != IBV_TRANSPORT_IWARP)
-		REQUIRE(ibv_query_gid(context, PORT, IPV4_GID, &settings.ah_attr.grh.dgid) == 0);
+	ask_for_path();
 	REQUIRE(sem_init(&server_spoke, 0, 0) == 0);
 }
 
@@ -201,12 +208,14 @@ static void check_ready(struct ibv_qp *qp)
 	REQUIRE(found.qp_state == IBV_QPS_RTS);
 }
 
-static void connect_pair(void)
+static void connect_pair(bool is_asking)
 {
 	struct ibv_qp *qps[2] = { create_qp(), create_qp() };
 
 	start();
 	for (int end = 0; end < 2; end++) {
+		if (is_asking)
+			ask_for_path();
 		settings.dest_qp_num = qps[!end]->qp_num;
 		modify(qps[end], IBV_QPS_RTR,
 		       IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -312,7 +321,10 @@ static void run(const char *name, int turns)
 		repeat(turns, cycle_qp);
 	else if (!strcmp(name, "connect"))
 		while (turns--)
-			connect_pair();
+			connect_pair(false);
+	else if (!strcmp(name, "connect_asking"))
+		while (turns--)
+			connect_pair(true);
 	else if (!strcmp(name, "connect_cm"))
 		connect_by_manager(turns);
 	else

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use nix::unistd::getppid;
-use rdma_verbs::{Access, Device, Memory, ProtectionDomain, QpState, QueuePairHandle};
+use rdma_verbs::{
+    Access, Device, Memory, ProtectionDomain, QpAttributes, QpState, QueuePairHandle,
+};
 
 use super::raw::Raw;
 use super::safe::Safe;
@@ -99,7 +101,10 @@ fn run(level: &impl Level, case: &str, turns: u32, watch: &mut Stopwatch) -> Res
         "cq" => watch.repeat(turns, || level.cycle_cq(false)),
         "cq_with_channel" => watch.repeat(turns, || level.cycle_cq(true)),
         "qp" => watch.repeat(turns, || level.create_qp().map(drop)),
-        "connect" => (0..turns).try_for_each(|_| connect(level, watch)),
+        "connect" => connect_prebuilt(level, turns, watch),
+        "connect_asking" => {
+            connect_pairs(level, turns, watch, |qp, peer| qp.connect(&peer.endpoint()?))
+        }
         "connect_cm" => connect_by_manager(level, turns, watch),
         _ => bail!("there is no case {case:?}"),
     }
@@ -114,13 +119,46 @@ fn register(level: &impl Level, bytes: usize, turns: u32, watch: &mut Stopwatch)
     Ok(())
 }
 
-fn connect(level: &impl Level, watch: &mut Stopwatch) -> Result<()> {
-    let (a, b) = (level.create_qp()?, level.create_qp()?);
-    watch.repeat(1, || {
-        a.connect(&b.endpoint()?)?;
-        Ok(b.connect(&a.endpoint()?)?)
-    })?;
-    check_ready(&a).and(check_ready(&b))
+fn connect_pairs(
+    level: &impl Level,
+    turns: u32,
+    watch: &mut Stopwatch,
+    connect: impl Fn(&QueuePairHandle, &QueuePairHandle) -> rdma_verbs::Result<()>,
+) -> Result<()> {
+    (0..turns).try_for_each(|_| {
+        let (a, b) = (level.create_qp()?, level.create_qp()?);
+        watch.repeat(1, || Ok(connect(&a, &b).and_then(|()| connect(&b, &a))?))?;
+        check_ready(&a).and(check_ready(&b))
+    })
+}
+
+/// The two changes of state alone, with the values of a queue pair that is already connected.
+fn connect_prebuilt(level: &impl Level, turns: u32, watch: &mut Stopwatch) -> Result<()> {
+    let model = level.create_qp()?;
+    model.connect(&model.endpoint()?)?;
+    let found = model.query()?;
+    let sending = QpAttributes {
+        state: Some(QpState::RTS),
+        send_psn: Some(0),
+        initiator_depth: found.initiator_depth,
+        ack_timeout: found.ack_timeout,
+        retries: found.retries,
+        rnr_retries: found.rnr_retries,
+        ..QpAttributes::default()
+    };
+    connect_pairs(level, turns, watch, |qp, peer| {
+        qp.modify(&QpAttributes {
+            state: Some(QpState::RTR),
+            path: found.path,
+            path_mtu: found.path_mtu,
+            dest_qp_number: Some(peer.number()),
+            recv_psn: Some(0),
+            responder_depth: found.responder_depth,
+            rnr_timer: found.rnr_timer,
+            ..QpAttributes::default()
+        })?;
+        qp.modify(&sending)
+    })
 }
 
 fn connect_by_manager(level: &impl Level, turns: u32, watch: &mut Stopwatch) -> Result<()> {
