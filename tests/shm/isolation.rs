@@ -55,20 +55,17 @@ fn another_user_with_our_gid_is_refused(device: &Device) -> Result<()> {
     let mut peer = Peer::start(|line| {
         let pd = device.open()?.alloc_pd()?;
         drop_privileges()?;
-        let mut end = Safe::new(pd, &hasty())?;
-        end.qp.connect(&line.swap_endpoints(&end.qp)?)?;
-        end.post_inline(1, Op::Write(line.offered()?), b"stranger")?;
-        assert_eq!(end.fails(1), Status::RETRY_EXCEEDED);
+        let end = Safe::new(pd, &hasty())?;
+        let refused = end.qp.connect(&line.swap_endpoints(&end.qp)?);
+        assert_error(refused, ErrorKind::Disconnected, &["changed its user"]);
         line.meet()?;
         line.meet()
     })?;
     let end = Safe::open(device, &hasty())?;
-    let (stranger, memory) = (peer.swap_endpoints(&end.qp)?, Guarded::blank(end.pd(), 8)?);
+    let stranger = peer.swap_endpoints(&end.qp)?;
     assert_eq!(stranger.gids(), end.qp.endpoint()?.gids());
     assert_error(end.qp.connect(&stranger), ErrorKind::PermissionDenied, &["user 65534"]);
-    peer.offer(memory.target())?;
     peer.meet()?;
-    memory.assert_untouched();
     assert_eq!(memory_files(peer.pid())?.len(), 1, "it holds our memory as well as its own");
     peer.meet()?;
     peer.finish()

@@ -50,7 +50,7 @@ fn outcome<T>(result: Result<T, Errno>, number: u32) -> Result<Option<T>> {
         Err(Errno::CONNREFUSED) => Ok(None),
         Err(Errno::CONNRESET | Errno::PIPE) => {
             let message = format_args!(
-                "the process that owns queue pair {number:#x} hung up without an answer; it is out of memory or descriptors"
+                "the process that owns queue pair {number:#x} hung up without an answer; it is out of memory or descriptors, or this process has changed its user since it opened the device"
             );
             Err(Error::new(ErrorKind::Disconnected, VERB, message))
         }
