@@ -25,6 +25,7 @@ pub fn add(suite: &mut Suite) {
                 ),
             };
             let case = move |device: &Device| perftest(device, operation, measure, has_cm);
+
             let case = suite.case(name, case).needs(needs);
             // Emulation is slow, so there each program runs in one way only.
             if has_cm == (measure == "lat") {
@@ -42,10 +43,20 @@ fn play(
 ) -> Result<Ended> {
     let server = stage.start(server)?;
     eventually("the server to listen", || Ok(listens()?.then_some(())))?;
-    match (stage.run(client), stage.finish(server)) {
+    let client = stage.run(client);
+    if came_early(&client) {
+        return client;
+    }
+    match (client, stage.finish(server)) {
         (Err(client), Err(server)) => Err(client.context(server)),
+
         (client, server) => server.and(client),
     }
+}
+
+/// With `-R`, perftest's server listens only after it has told its client to connect.
+fn came_early(client: &Result<Ended>) -> bool {
+    client.as_ref().is_err_and(|error| error.to_string().contains("RDMA_CM_EVENT_REJECTED"))
 }
 
 fn devinfo(device: &Device) -> Result<()> {
@@ -121,7 +132,15 @@ fn perftest(device: &Device, operation: &str, measure: &str, has_cm: bool) -> Re
     let client = format!("{server} {host}");
     let listens =
         || if has_cm { listens_for_rdma(device, port) } else { listens_for_tcp(Pid::this(), port) };
-    let ended = play(&Stage::new(device)?, [&server, &client], listens)?;
+    let attempt = || play(&Stage::new(device)?, [&server, &client], listens);
+    let mut ended = attempt();
+    // shm0 waits for the server. The kernel does not, with any library.
+    for _ in 0..3 {
+        if came_early(&ended) && device.provider() != Some(Provider::Shm) {
+            ended = attempt();
+        }
+    }
+    let ended = ended?;
     let is_result = |line: &str| line.split_whitespace().take(2).eq([&*size.to_string(), "10"]);
     ensure!(ended.stdout.lines().any(is_result), "{ended:#?}");
     Ok(())
