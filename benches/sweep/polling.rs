@@ -19,7 +19,7 @@ pub trait Interface: Sized {
 
 /// Gives the client's messages a second. The server plays until it is killed.
 pub fn play<I: Interface>(mut side: Side, game: Game) -> Result<f64> {
-    // Left open, so that the server sees no failure .
+    // Left open, so that the server sees no failure.
     let mut queues = mem::ManuallyDrop::new(I::connect(&mut side, game)?);
     side.settle();
     let is_client = side.is_client();

@@ -63,6 +63,8 @@ fn cargo_for(target: &str, arguments: &str) -> Result<Command> {
     let Folders { workspace_root, target_directory } = Folders::find()?;
     let mut cargo = Command::new(rust.join("bin/cargo"));
     cargo.current_dir(workspace_root).env("PATH", path).env("RUSTC_BOOTSTRAP", "1");
+    // It leads to the running toolchain, whose libraries have the same names.
+    cargo.env_remove("LD_LIBRARY_PATH");
     cargo.args(arguments.split(' ')).args(["-Zbuild-std", "--target", target]);
     cargo.env("CARGO_TARGET_DIR", target_directory.join("cross"));
     // Emulation is slow, and a release build takes many minutes.

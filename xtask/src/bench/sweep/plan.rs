@@ -35,7 +35,13 @@ impl Game {
             let crowds = [100, 10_000].map(|count| game(kind, SIZE_AT_SCALE, count, 1));
             SIZES.map(|size| game(kind, size, 1, 1)).into_iter().chain(crowds)
         };
-        of_kind("echo").chain(of_kind("write")).chain([game("write", SIZE_AT_SCALE, 1, 2)])
+        let echoes = of_kind("echo").filter(|game| !game.fills_the_guest());
+        echoes.chain(of_kind("write")).chain([game("write", SIZE_AT_SCALE, 1, 2)])
+    }
+
+    /// It has 4 GiB, which is too little for two such buffers at each end.
+    fn fills_the_guest(self) -> bool {
+        !self.is_native() && self.size >= 1 << 30
     }
 
     pub fn is_native(self) -> bool {
@@ -56,7 +62,8 @@ impl Game {
             _ => vec![RDMA_CORE, "raw", "safe", "async", "c"],
         };
         // `verbs perf` has one thread, and one queue pair for a latency.
-        if self.threads == 1 && (self.queue_pairs == 1 || self.kind == "write") {
+        let has_tool = self.threads == 1 && (self.queue_pairs == 1 || self.kind == "write");
+        if has_tool && !self.fills_the_guest() {
             all.push("tools");
         }
         all
