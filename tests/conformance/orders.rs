@@ -52,14 +52,16 @@ const RECEIVES: usize = 7;
 
 pub fn add(suite: &mut Suite) {
     for (name, build, set) in SETS {
-        suite.case(format!("orders/{name}/forget_some"), move |device| {
-            let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-            setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-            let context = device.open()?;
-            let partial = (0..set.len()).flat_map(|count| orders(&set, count));
-            let mut partial = partial.step_by(stride(&context));
-            partial.try_for_each(|order| live_through(&context, build, &set, &order))
-        });
+        suite
+            .case(format!("orders/{name}/forget_some"), move |device| {
+                let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+                setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+                let context = device.open()?;
+                let partial = (0..set.len()).flat_map(|count| orders(&set, count));
+                let mut partial = partial.step_by(stride(&context));
+                partial.try_for_each(|order| live_through(&context, build, &set, &order))
+            })
+            .leaks();
         suite.case(format!("orders/{name}/drop_all"), move |device| {
             let stride = stride(&device.open()?);
             let before = Resources::baseline(device)?;

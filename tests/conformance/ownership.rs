@@ -19,8 +19,8 @@ pub fn add(suite: &mut Suite) {
         one_queue_serves_connections_for_ever,
         dropped_poller_returns_the_buffers,
         panic_while_holding_completions,
-        forgotten_iterator_loses_nothing,
-        leak_check_sees_a_leak,
+        forgotten_iterator_loses_nothing.leaks(),
+        leak_check_sees_a_leak.unsanitized(),
     );
 }
 

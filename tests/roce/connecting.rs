@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::process::Command;
 
 pub fn add(suite: &mut Suite) {
-    cases!(suite: no_port_opens_unless_asked, two_processes_ping);
+    cases!(suite: no_port_opens_unless_asked, two_processes_ping.unsanitized());
 }
 
 fn is_open(address: Ipv4Addr) -> bool {

@@ -156,7 +156,9 @@ fn a_million_bad_packets_change_nothing(device: &Device) -> Result<()> {
         }
     }
     let (resources, kib) = warm.expect("there are more rounds");
-    assert!(anonymous_kib()? <= kib + 256, "it grew from {kib} KiB to {}", anonymous_kib()?);
+    // A sanitizer keeps what has been freed.
+    let now = anonymous_kib()?;
+    assert!(now <= kib + 256 || is_sanitized(), "it grew from {kib} KiB to {now}");
     assert_eq!((Resources::now()?, &*drops()?), (resources, "0"));
     target.assert_untouched();
     sink.assert_untouched();

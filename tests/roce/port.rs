@@ -23,8 +23,8 @@ pub fn add(suite: &mut Suite) {
         idle_port_never_wakes,
         peer_is_served_after_the_polls_stop,
         memory_that_keeps_changing_can_be_read,
-        exit_sends_the_last_acknowledgement,
-        loopback_tools_use_two_addresses,
+        exit_sends_the_last_acknowledgement.leaks(),
+        loopback_tools_use_two_addresses.unsanitized(),
     );
 }
 

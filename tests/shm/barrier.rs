@@ -19,7 +19,7 @@ const BIG: usize = 8 << 20;
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
-        memory_of_a_stopped_copy_is_never_handed_back,
+        memory_of_a_stopped_copy_is_never_handed_back.leaks(),
         deregistration_waits_for_a_stopped_copy,
         deregistration_waits_only_for_its_own_senders,
         flush_waits_for_a_stopped_copy,

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
-        stuck_queue_pair_is_freed_after_its_shared_queue,
+        stuck_queue_pair_is_freed_after_its_shared_queue.leaks(),
         stopped_receiver_delays_only_the_first_datagram,
         vanishing_senders_leave_nothing_behind,
         three_processes_keep_their_order,
@@ -25,7 +25,7 @@ pub fn add(suite: &mut Suite) {
         killed_claimant_loses_no_receive,
         group_follows_its_members,
         full_group_is_refused,
-        steady_state_makes_no_system_call_and_no_allocation,
+        steady_state_makes_no_system_call_and_no_allocation.unsanitized(),
     );
 }
 

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 
 pub fn add(suite: &mut Suite) {
     cases!(suite:
-        receive_of_a_stuck_claimant_comes_back_when_it_leaves,
+        receive_of_a_stuck_claimant_comes_back_when_it_leaves.leaks(),
         vanishing_clients_leave_nothing_behind,
         thousand_connections_deliver,
         stopped_claimant_holds_up_nobody,

@@ -38,6 +38,6 @@ pub use process::{
 };
 pub use stream::mirror;
 pub use suite::{
-    Case, Suite, ask_for_roce, case_name, goes_through_system, is_guest, own_loopback,
-    second_loopback, this_program,
+    Case, Suite, ask_for_roce, case_name, goes_through_system, is_guest, is_sanitized,
+    own_loopback, second_loopback, this_program,
 };

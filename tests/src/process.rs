@@ -1,7 +1,7 @@
 //! What a case does to, and learns about, its own process.
 #![allow(unsafe_code)]
 
-use crate::suite::CASE_SECONDS;
+use crate::suite::{CASE_SECONDS, is_sanitized};
 use crate::{End, PATIENCE, Result, Safe, has};
 use anyhow::{Context, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -66,6 +66,9 @@ impl Resources {
         };
         let lines =
             maps.lines().filter(|line| !line.ends_with("[heap]") && !line.ends_with("[stack]"));
+        // A sanitizer's heap is anonymous mappings that come and go.
+        let counts_all = !is_sanitized();
+        let lines = lines.filter(|line| counts_all || line.contains('/'));
         let lengths = lines.map(length).collect::<Option<Vec<_>>>().context("malformed maps")?;
         let status = fs::read_to_string("/proc/self/status")?;
         let pinned =

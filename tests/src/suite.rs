@@ -28,6 +28,9 @@ const CHILD: &str = "RDMA_VERBS_TEST_CASE";
 /// Names the program that runs the suite's code, where the kernel cannot.
 const EMULATOR: &str = "RDMA_VERBS_TEST_EMULATOR";
 
+/// Set where the suite was built with a sanitizer.
+const SANITIZER: &str = "RDMA_VERBS_TEST_SANITIZER";
+
 /// After this long a case is killed.
 pub(crate) const CASE_SECONDS: u32 = 120;
 
@@ -54,6 +57,8 @@ pub struct Case {
     as_root: bool,
     alone: bool,
     own_commands: bool,
+    unsanitized: bool,
+    leaks: bool,
     is_ignored: bool,
 }
 
@@ -94,6 +99,18 @@ impl Case {
         self
     }
 
+    /// Reports it as ignored under a sanitizer.
+    pub fn unsanitized(&mut self) -> &mut Self {
+        self.unsanitized = true;
+        self
+    }
+
+    /// Runs it without LeakSanitizer, because it leaks on purpose.
+    pub fn leaks(&mut self) -> &mut Self {
+        self.leaks = true;
+        self
+    }
+
     /// Runs nothing beside it, because it changes or measures the whole machine.
     pub fn alone(&mut self) -> &mut Self {
         self.alone = true;
@@ -119,6 +136,8 @@ impl Suite {
             as_root: false,
             alone: false,
             own_commands: false,
+            unsanitized: false,
+            leaks: false,
             is_ignored: false,
         })
     }
@@ -185,10 +204,12 @@ impl Suite {
             let features = context.map_or(Features::all(), |open| open.capabilities().features);
             let absent = device.is_none() && !required.contains(&provider);
             for (name, case) in self.cases_of(provider) {
-                let (alone, show) = (case.alone, arguments.nocapture);
-                let trial = Trial::test(name.clone(), move || Ok(run_child(&name, alone, show)?));
+                let (alone, leaks, show) = (case.alone, case.leaks, arguments.nocapture);
+                let trial =
+                    Trial::test(name.clone(), move || Ok(run_child(&name, alone, leaks, show)?));
                 let unfit = !features.contains(case.needs)
                     || case.is_ignored
+                    || (case.unsanitized && is_sanitized())
                     || (case.in_guest && !in_guest)
                     || (case.own_commands && device.as_ref().is_some_and(goes_through_system))
                     || (case.as_root && !is_root);
@@ -236,6 +257,11 @@ pub fn is_guest() -> bool {
     fs::exists(GUEST_MARK).unwrap_or(false)
 }
 
+/// Whether a sanitizer shares the process, with memory and system calls of its own.
+pub fn is_sanitized() -> bool {
+    env::var_os(SANITIZER).is_some()
+}
+
 fn required_providers() -> Result<Vec<Provider>> {
     let list = env::var(REQUIRE).unwrap_or_default();
     let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
@@ -254,12 +280,13 @@ pub fn this_program(path: impl AsRef<OsStr>) -> Result<Command> {
     Ok(command)
 }
 
-fn run_child(name: &str, alone: bool, show_output: bool) -> Result<()> {
+fn run_child(name: &str, alone: bool, leaks: bool, show_output: bool) -> Result<()> {
     let _exclusive = alone.then(|| MACHINE.write());
     let _shared = (!alone).then(|| MACHINE.read());
 
     let mut command = this_program(env::current_exe()?)?;
     command.env(CHILD, name).env_remove("RDMA_VERBS_ROCE").stdin(Stdio::null());
+    command.envs(leaks.then_some(("LSAN_OPTIONS", "detect_leaks=0")));
     // A file, unlike a pipe, cannot keep this process waiting for one that the case left behind.
     let mut log: fs::File = tempfile::tempfile()?;
     if !show_output {

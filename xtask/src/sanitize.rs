@@ -14,9 +14,6 @@ use crate::conda;
 /// The test programs that run the library in their own processes.
 const PROGRAMS: [&str; 5] = ["conformance", "shm", "roce", "allocation", "system"];
 
-/// The cases that cannot run under a sanitizer, by a part of their names.
-const LEFT_OUT: &[(&str, &str)] = &[];
-
 #[derive(Clone, Copy, ValueEnum)]
 enum Sanitizer {
     Address,
@@ -56,11 +53,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", sources)
         .env("RUSTFLAGS", format!("-Zsanitizer={name}"))
         .env(variable, settings)
+        .env("RDMA_VERBS_TEST_SANITIZER", name)
         .arg("--");
-    for (cases, reason) in LEFT_OUT {
-        eprintln!("xtask: leaving out {cases}: {reason}");
-        test.args(["--skip", cases]);
-    }
     let status = test.args(&options.arguments).status().context("cannot start cargo")?;
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
