@@ -23,6 +23,8 @@ pub mod system;
 mod uninherited;
 mod uverbs;
 
+pub use uverbs::fuzzing::read_sysfs;
+
 use std::sync::Arc;
 
 /// Lists the devices of every provider, and the kernel devices that no provider drives.

@@ -6,6 +6,7 @@ mod capi;
 mod cargo;
 mod conda;
 mod cross;
+mod fuzz;
 mod guest;
 mod package;
 mod process;
@@ -38,6 +39,8 @@ enum Task {
     /// Build for another target, with the oldest Rust that is supported
     #[command(subcommand)]
     Cross(cross::Target),
+    /// Run libFuzzer on the parsers
+    Fuzz(fuzz::Options),
     /// Run a command on real rxe and siw, in a QEMU guest that sees this machine's files
     Guest(GuestOptions),
     /// Package the published crates, and build and run them as a user would
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }),
         Task::Cross(target) => cross::run(&target).map(|()| ExitCode::SUCCESS),
+        Task::Fuzz(options) => fuzz::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Guest(options) => run_guest(options),
         Task::Package(options) => package::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Sanitize(options) => sanitize::run(&options),

@@ -225,7 +225,8 @@ fn pad(bytes: &[u8]) -> ([[u8; 32]; 8], u8) {
     (padded, bytes.len() as u8)
 }
 
-fn encode(parameters: &Parameters) -> ConnParam {
+/// The kernel's form of parameters whose private data has at most 255 bytes.
+pub fn encode(parameters: &Parameters) -> ConnParam {
     let (private_data, private_data_len) = pad(&parameters.private_data);
     ConnParam {
         qp_num: parameters.qp_number,
@@ -242,7 +243,8 @@ fn encode(parameters: &Parameters) -> ConnParam {
     }
 }
 
-fn decode(conn: &ConnParam) -> Parameters {
+/// The parameters of an event.
+pub fn decode(conn: &ConnParam) -> Parameters {
     Parameters {
         private_data: conn.private_data.as_flattened()[..conn.private_data_len.into()].to_vec(),
         qp_number: conn.qp_num,
@@ -255,7 +257,8 @@ fn decode(conn: &ConnParam) -> Parameters {
     }
 }
 
-fn decode_attributes(reply: &ucma::QpAttr) -> QpAttributes {
+/// The attributes that the reply's mask names.
+pub fn decode_attributes(reply: &ucma::QpAttr) -> QpAttributes {
     let has = |bit: u32| reply.qp_attr_mask & bit != 0;
     QpAttributes {
         state: has(mask::STATE).then_some(QpState(reply.qp_state as u8)),

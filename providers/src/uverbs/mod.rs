@@ -14,6 +14,7 @@ mod events;
 #[cfg(test)]
 pub(crate) mod fake;
 mod file;
+pub(crate) mod fuzzing;
 mod handle;
 mod location;
 mod memlock;

@@ -88,7 +88,7 @@ fn gid_in_sysfs(device: &Device, port: u8, index: u32) -> Result<Option<GidEntry
     unless(libc::ENOENT, gid_slot(device, &folder, index)).map(Option::flatten)
 }
 
-fn gids_in_sysfs(device: &Device, port: u8) -> Result<Vec<GidEntry>> {
+pub(super) fn gids_in_sysfs(device: &Device, port: u8) -> Result<Vec<GidEntry>> {
     let folder = device.folder(QUERY_GIDS).join(format!("ports/{port}"));
     let names = folder.join("gids").list()?;
     let mut indices: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();

@@ -76,6 +76,13 @@ pub struct Socket {
     sequence: u32,
 }
 
+impl From<OwnedFd> for Socket {
+    /// Takes a connected socket that does not block.
+    fn from(fd: OwnedFd) -> Self {
+        Self { fd, sequence: 0 }
+    }
+}
+
 impl Socket {
     /// Connects. A kernel without RDMA gives `EPROTONOSUPPORT`.
     pub fn open() -> Result<Self, Errno> {
@@ -86,7 +93,7 @@ impl Socket {
         let fd = rustix::net::socket_with(family, SocketType::RAW, flags, Some(netlink::RDMA))?;
         // Once connected, the socket takes messages from the kernel alone.
         rustix::net::connect(&fd, &SocketAddrNetlink::new(0, 0))?;
-        Ok(Self { fd, sequence: 0 })
+        Ok(fd.into())
     }
 
     /// Lists the devices of this network namespace.

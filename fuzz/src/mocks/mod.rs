@@ -1,0 +1,4 @@
+//! Peers that say what they are told to.
+
+pub mod shm;
+pub mod tcp;
