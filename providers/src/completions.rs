@@ -164,30 +164,18 @@ impl CompletionRing {
         }
     }
 
-    /// Makes room after a poll that gave `count`, and polls again.
-    ///
-    /// # Safety
-    ///
-    /// As for [`refresh_systems`](Self::refresh_systems).
+    /// Makes room after a poll of libibverbs that gave `count`, and polls again.
     #[cold]
     #[inline(never)]
-    unsafe fn move_down(&mut self, count: i32) {
-        let queued = self.produced + self.note_failure(count) - self.next;
-        // SAFETY: both ranges lie in the ring, and the caller vouches for the source.
-        unsafe {
+    fn move_down(&mut self, count: i32) {
+        let Some(Source::System(poller)) = &mut self.source else { unreachable!() };
+        let queued = self.produced + poller.note(count).unwrap_or(0) - self.next;
+        // SAFETY: both ranges lie in the ring, whose rest is free. The queue outlives the ring.
+        let added = unsafe {
             self.ring.slot::<Wc>(self.next).copy_to(self.ring.slot(0), queued);
-            (self.next, self.produced) = (0, queued);
-            let count = self.poll_system();
-            self.produced += self.note_failure(count);
-        }
-    }
-
-    /// Remembers a poll of libibverbs that failed, and gives the number of completions.
-    fn note_failure(&mut self, count: i32) -> usize {
-        if let (..0, Some(Source::System(poller))) = (count, &mut self.source) {
-            poller.failure.get_or_insert(count);
-        }
-        count.max(0) as usize
+            poller.poll_or_give_up(self.ring.slot(queued), self.ring.last() - queued)
+        };
+        (self.next, self.produced) = (0, queued + added);
     }
 
     /// Fails if a poll ever has, as completions may have been lost in it.
@@ -201,7 +189,8 @@ impl CompletionRing {
         Err(Error::new(ErrorKind::Other, "poll_cq", message))
     }
 
-    /// Makes every completion that the device has queued so far visible to `oldest`.
+    /// Makes every completion that the device has queued so far visible to `oldest`. One that it
+    /// misses never appears, as the safe level may go on to free what its id names.
     #[inline(always)]
     pub fn refresh(&mut self) {
         // siw's usual case is a leaf, with none of the register saves that the others need.

@@ -28,7 +28,7 @@ struct context {
 	struct mr *mrs[SLOTS];
 	struct qp *qps[SLOTS];
 	unsigned last_key, last_number;
-	int countdown, refusal, fails_next_poll;
+	int countdown, refusal, fails_next_poll, jammed_polls;
 	struct ibv_async_event event;
 };
 
@@ -50,6 +50,8 @@ void fake_refuse(struct ibv_context *context, int nth_request, int reason)
 }
 
 void fake_fail_poll(struct ibv_context *context) { of(context)->fails_next_poll = 1; }
+
+void fake_jam_polls(struct ibv_context *context, int count) { of(context)->jammed_polls = count; }
 
 unsigned fake_access(struct ibv_mr *mr) { return ((struct mr *)mr)->access; }
 
@@ -82,6 +84,8 @@ static int poll_cq(struct ibv_cq *on, int room, struct ibv_wc *entries)
 	struct cq *cq = (struct cq *)on;
 	int count = 0;
 
+	if (of(on->context)->jammed_polls > 0)
+		return of(on->context)->jammed_polls--, -1;
 	while (count < room && cq->head != cq->tail)
 		entries[count++] = cq->entries[cq->head++ % SLOTS];
 	/* As mlx5's does, it loses what it had taken. */

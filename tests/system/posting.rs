@@ -2,8 +2,9 @@
 
 use crate::{fake, looped};
 use rdma_verbs::raw::{BatchError, SendRequest};
-use rdma_verbs::{Access, Inline, PostError, RemoteKey, Request, Status};
+use rdma_verbs::{Access, Completion, Inline, NativeHandle, PostError, RemoteKey, Request, Status};
 use rdma_verbs_tests::*;
+use std::ffi::c_int;
 
 #[test]
 fn refused_sends_come_back_flushed_and_in_order() -> Result<()> {
@@ -98,13 +99,37 @@ fn a_failed_poll_ends_the_wait_for_what_it_lost() -> Result<()> {
     qp.post_write(Inline(b"lost"), target.remote()?, 0)?;
     cq.check()?;
     // SAFETY: that is its type.
-    let fail_poll =
-        unsafe { fake::vendor::<extern "C" fn(rdma_verbs::NativeHandle)>("fake_fail_poll") };
+    let fail_poll = unsafe { fake::vendor::<extern "C" fn(NativeHandle)>("fake_fail_poll") };
     fail_poll(context.native_handle());
     assert_mentions(cq.wait_one(PATIENCE).unwrap_err(), &["failed a poll with -2"]);
     assert!(cq.check().is_err() && cq.arm().is_err());
 
     qp.post_write(Inline(b"kept"), target.remote()?, 1)?;
     assert_eq!(cq.wait_one(PATIENCE)?.tag(), 1);
+    Ok(())
+}
+
+/// An entry that a failed poll left queued would name a slot that has been freed since.
+#[test]
+fn failed_polls_do_not_end_a_closed_queue_pairs_request_twice() -> Result<()> {
+    for (failures, expected) in [(2, Ok(())), (1000, Err(Status::CANCELLED))] {
+        let context = fake::open("fake_ib0")?;
+        // SAFETY: that is its type.
+        let jam = unsafe { fake::vendor::<extern "C" fn(NativeHandle, c_int)>("fake_jam_polls") };
+        let (mut qp, mut cq) = looped(&context)?;
+        qp.post_recv(qp.pd().buffer(8)?, 0)?;
+        qp.post_send(buffer_of(qp.pd(), b"once")?, 1)?;
+        drop(qp);
+
+        let mut outcomes = Vec::new();
+        for failures in [failures, 0] {
+            jam(context.native_handle(), failures);
+            let outcome =
+                |done: Completion| done.result().map(drop).map_err(|error| error.status());
+            outcomes.extend(cq.poll().map(outcome));
+        }
+        assert_eq!(outcomes, [expected; 2]);
+        assert!(cq.check().is_err());
+    }
     Ok(())
 }

@@ -15,6 +15,9 @@ use std::{mem, ptr};
 type Poll = unsafe extern "C" fn(*mut abi::Cq, c_int, *mut Wc) -> c_int;
 type Arm = unsafe extern "C" fn(*mut abi::Cq, c_int) -> c_int;
 
+/// A plug-in may fail one poll for each bad entry.
+const POLL_TRIES: usize = 16;
+
 const _: () = assert!(size_of::<Wc>() == size_of::<abi::Wc>());
 
 pub(super) struct CompletionChannel(Object<abi::Channel>);
@@ -160,6 +163,29 @@ impl Poller {
         // SAFETY: the caller's contract is passed on.
         unsafe { (self.poll)(self.cq, room as c_int, entries) }
     }
+
+    /// Polls until that succeeds. A queue that keeps failing is never polled again.
+    ///
+    /// # Safety
+    ///
+    /// As for [`poll`](Self::poll).
+    pub(crate) unsafe fn poll_or_give_up(&mut self, entries: *mut Wc, room: usize) -> usize {
+        // SAFETY: the caller's contract is passed on.
+        let count = (0..POLL_TRIES).find_map(|_| self.note(unsafe { self.poll(entries, room) }));
+        count.unwrap_or_else(|| {
+            self.poll = poll_nothing;
+            0
+        })
+    }
+
+    /// The count of a poll that succeeded. A failure is remembered.
+    pub(crate) fn note(&mut self, count: c_int) -> Option<usize> {
+        count.try_into().inspect_err(|_| _ = self.failure.get_or_insert(count)).ok()
+    }
+}
+
+extern "C" fn poll_nothing(_: *mut abi::Cq, _: c_int, _: *mut Wc) -> c_int {
+    0
 }
 
 /// The ring has the kernel's flags, which rxe's plug-in passes on. An adapter's has libibverbs'.
