@@ -1,9 +1,11 @@
 //! Long messages, of which a receiver that polls copies a part.
 
 use crate::mode::{Mode, cases_in_every_mode};
+use crate::observe::Thread;
 use crate::peer::{Line, Peer, in_both, is_first, steady};
 use crate::snare;
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use rdma_verbs::Device;
 use rdma_verbs_tests::*;
 
@@ -51,12 +53,12 @@ const HUGE: usize = 16 << 20;
 fn stopped_receiver_holds_up_nothing_and_loses_nothing(device: &Device) -> Result<()> {
     let mut peer = Peer::start(|line| receive_into_a_snare(line, device))?;
     let mut end: Safe = peer.connect(device, &steady())?;
-    let (source, message) = (Guarded::blank(end.pd(), HUGE)?, pattern(1, HUGE));
+    let (source, message) = (Guarded::blank(end.pd(), 3 * HUGE)?, pattern(1, HUGE));
     // Whether the receiver gets to a chunk in time is up to the scheduler.
     loop {
         source.write(0, &message)?;
         peer.meet()?;
-        end.post(1, Op::Send, source.all())?;
+        end.post(1, Op::Send, &[source.slice(..HUGE)?])?;
         end.succeeds(1);
         source.write(0, &vec![FILLER; HUGE])?;
         peer.await_stop()?;
@@ -82,7 +84,15 @@ fn receive_into_a_snare(line: &mut Line, device: &Device) -> Result<()> {
         assert_bytes(&received, &message);
         line.tell(&[has_helped.into()])?;
         if has_helped {
-            return Ok(());
+            return assert_unsent_memory_is_untouched();
         }
     }
+}
+
+/// The sender may free that memory at any time. Pages that were touched after that would stay for ever.
+fn assert_unsent_memory_is_untouched() -> Result<()> {
+    let resident = Thread::main_of(Pid::this()).status("RssShmem")?;
+    let bytes = resident.trim_end_matches(" kB").parse::<usize>()? << 10;
+    assert!(bytes < 3 * HUGE, "{resident} is more than the sink and the message");
+    Ok(())
 }

@@ -5,8 +5,8 @@
 
 use super::claims::Tray;
 use super::mailbox::Mailbox;
+use super::offer::Offer;
 use super::protocol::{self, Arrival, CELL_WORDS, Cell, Credit, Mark, Watch};
-use super::tandem::Offer;
 use crate::contract::{LocalKey, Mapping, QpState, Sge, Status};
 use crate::soft::{KeyTable, Limits, Rights};
 use memmap2::MmapRaw;

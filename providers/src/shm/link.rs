@@ -39,6 +39,22 @@ const SILENT: u32 = 2;
 /// The peer has closed its socket.
 const GONE: u32 = 3;
 
+/// When a window's pages are faulted in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
+pub(super) enum Paging {
+    OnUse,
+    /// Only under a busy mark. Without one the peer may free the memory meanwhile, and the pages
+    /// would come back with nobody to free them again.
+    Ahead,
+}
+
+struct Window {
+    /// That of its registration.
+    serial: u64,
+    paging: Paging,
+    mapping: Arc<MmapRaw>,
+}
+
 pub(super) struct Link {
     standing: AtomicU32,
     pub(super) device: Shared<DeviceBlock>,
@@ -52,8 +68,8 @@ pub(super) struct Link {
     socket: OwnedFd,
     pidfd: Option<OwnedFd>,
     contact: Mutex<Contact>,
-    /// The latest window for each slot of the peer's key table, with its registration's serial.
-    windows: Mutex<HashMap<usize, (u64, Arc<MmapRaw>)>>,
+    /// The latest window for each slot of the peer's key table.
+    windows: Mutex<HashMap<usize, Window>>,
     bells: WeakMap<Bell>,
     pools: WeakMap<PoolBlock>,
     agent: Arc<Agent>,
@@ -226,24 +242,25 @@ impl Link {
     }
 
     /// A mapping of a registration that lies in the peer's arena. `slot` names its key's entry.
-    pub(super) fn window(&self, slot: usize, grant: &Grant) -> io::Result<Arc<MmapRaw>> {
+    pub(super) fn window(
+        &self,
+        slot: usize,
+        grant: &Grant,
+        paging: Paging,
+    ) -> io::Result<Arc<MmapRaw>> {
         let mut windows = lock(&self.windows);
-        if let Some((_, window)) = windows.get(&slot).filter(|(serial, _)| *serial == grant.serial)
-        {
-            return Ok(window.clone());
+        let serves = |window: &&Window| window.serial == grant.serial && window.paging >= paging;
+        if let Some(window) = windows.get(&slot).filter(serves) {
+            return Ok(window.mapping.clone());
         }
         let length = usize::try_from(grant.length).map_err(io::Error::other)?;
-        let window = Arc::new(arena::map_window(
-            &self.arena,
-            grant.place,
-            length,
-            grant.length <= POPULATE_BYTES,
-        )?);
+        let populate = paging == Paging::Ahead && grant.length <= POPULATE_BYTES;
+        let mapping = Arc::new(arena::map_window(&self.arena, grant.place, length, populate)?);
         if windows.len() >= MAX_WINDOWS {
-            windows.retain(|_, (_, window)| Arc::strong_count(window) > 1);
+            windows.retain(|_, window| Arc::strong_count(&window.mapping) > 1);
         }
-        windows.insert(slot, (grant.serial, window.clone()));
-        Ok(window)
+        windows.insert(slot, Window { serial: grant.serial, paging, mapping: mapping.clone() });
+        Ok(mapping)
     }
 
     /// One of the peer's completion queues. Its queue pairs share one mapping and one descriptor here.

@@ -2,7 +2,7 @@
 //!
 //! The thread that posts a request carries it out, straight in the peer's memory. What cannot be
 //! done at once waits in a backlog, which polls and a background agent retry. `docs/shm.md` has the
-//! design, and `protocol` and `claims` the lock-free parts.
+//! design, and `protocol`, `claims` and `offer` the lock-free parts.
 
 mod address;
 mod agent;
@@ -30,6 +30,7 @@ mod listener;
 mod mailbox;
 pub(crate) mod message;
 mod multicast;
+mod offer;
 mod peer;
 mod poll;
 mod pool;
@@ -59,7 +60,7 @@ pub use send::SendQueue;
 use crate::os::random;
 use crate::soft::lock;
 
-/// What [`protocol`] and [`claims`] are built from. Their model checks bring their own.
+/// What [`protocol`], [`claims`] and [`offer`] are built from. Their model checks bring their own.
 mod sync {
     pub(super) use super::fences::Fences;
     pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};

@@ -8,7 +8,7 @@ use super::copy::{Action, at};
 use super::fences::Fences;
 use super::foreign::Errand;
 use super::layout::{Door, FOREIGN, QpBlock, Shape, invitation};
-use super::link::Link;
+use super::link::{Link, Paging};
 use super::message::Description;
 use super::pool_block::PoolBlock;
 use super::protocol::{Busy, Mark};
@@ -268,7 +268,8 @@ impl Peer {
         let (grant, bias) = entry.lend(key, self.visitor).unwrap_or_default();
         let mappable = !self.link.is_local && grant.place != FOREIGN && grant.length > 0;
         // Memory that cannot be mapped after all is reached as foreign memory is.
-        let window = mappable.then(|| self.link.window(KeyTable::slot(key), &grant).ok()).flatten();
+        let map = || self.link.window(KeyTable::slot(key), &grant, Paging::Ahead).ok();
+        let window = mappable.then(map).flatten();
         let mapped = window
             .as_ref()
             .map(|window| (window.as_ptr().expose_provenance() as u64).wrapping_sub(grant.start));

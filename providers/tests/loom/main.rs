@@ -6,11 +6,14 @@
 mod busy;
 #[path = "../../src/shm/claims.rs"]
 mod claims;
+#[path = "../../src/shm/offer.rs"]
+mod offer;
 mod pool;
 #[path = "../../src/shm/protocol.rs"]
 mod protocol;
 mod ring;
 mod sync;
+mod tandem;
 mod wake;
 
 use std::panic::catch_unwind;
