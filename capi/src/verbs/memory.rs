@@ -6,7 +6,7 @@ use crate::boundary::{guard, invalid, only_bits, zero_or_errno};
 use crate::object::{Claim, Handle, Object, field};
 use parking_lot::Mutex;
 use rdma_verbs::raw::MemoryRegion;
-use rdma_verbs::{Access, ProtectionDomain, Result};
+use rdma_verbs::{Access, ErrorKind, ProtectionDomain, Result};
 use std::ffi::c_int;
 
 pub type Pd = Object<abi::Pd, ProtectionDomain>;
@@ -130,7 +130,13 @@ unsafe extern "C" fn ibv_rereg_mr(
 extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
     zero_or_errno(|| {
         let held = mr.lock().take();
-        held.map_or(Ok(()), |(region, _claim)| region.deregister())?;
+                let ended = held.map_or(Ok(()), |(region, _claim)| region.deregister());
+        if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            // A stopped peer may yet write the memory, so no later call may report success.
+            std::mem::forget(mr.claim());
+        }
+        ended?;
+
         mr.destroy("dereg_mr")
     })
 }
