@@ -4,7 +4,8 @@
 //! bit marks a window's key, which is always remote and whose low 8 bits are the program's choice.
 
 use crate::contract::{Access, LocalKey, Placement, RemoteKey, Sge};
-use std::collections::{BTreeSet, VecDeque};
+use fnv::FnvHashSet;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 const SLOT_SHIFT: u32 = 14;
@@ -290,7 +291,7 @@ pub(crate) struct KeyAllocator {
     fresh: u32,
     issued: u64,
     /// What draws keys at random instead, and the slots that are in use then.
-    scatter: Option<(Random, BTreeSet<u32>)>,
+    scatter: Option<(Random, FnvHashSet<u32>)>,
 }
 
 impl KeyAllocator {
@@ -301,7 +302,7 @@ impl KeyAllocator {
 
     /// For keys that a stranger must not guess. The caller leaves a good part of the table free.
     pub(crate) fn scattered(random: Random) -> Self {
-        Self { scatter: Some((random, BTreeSet::new())), ..Self::new(0) }
+        Self { scatter: Some((random, FnvHashSet::default())), ..Self::new(0) }
     }
 
     /// What tells a new key from the earlier ones of its slot.
