@@ -49,15 +49,26 @@ fn boot_hash() -> io::Result<u64> {
     Ok(KNOWN.load(Ordering::Relaxed))
 }
 
+/// A hasher that has taken this boot's id. Every build must hash alike, which the standard
+/// library's does not promise.
+fn boot_hasher(verb: &'static str) -> Result<FnvHasher> {
+    // Without /proc every machine looks alike, and a foreign peer is merely silent.
+    let boot = Error::unless_exhausted(boot_hash().map_err(|cause| Error::os(verb, cause)))?;
+    Ok(boot.map_or_else(FnvHasher::default, FnvHasher::with_key))
+}
+
+/// Like a kernel device's, it is the same in every network namespace.
+pub(super) fn guid(verb: &'static str, network: u32, user: u32) -> Result<u64> {
+    let mut hash = boot_hasher(verb)?;
+    hash.write([network, user].map(u32::to_be_bytes).as_flattened());
+    Ok(hash.finish())
+}
+
 impl Address {
     pub(crate) fn here(verb: &'static str, network: u32) -> Result<Self> {
-        // Without /proc every machine looks alike, and a foreign peer is merely silent.
-        let failed = |cause| Error::os(verb, cause);
-        let boot = Error::unless_exhausted(boot_hash().map_err(failed))?;
+        let (mut hash, failed) = (boot_hasher(verb)?, |cause| Error::os(verb, cause));
         let namespace = fs::metadata("/proc/thread-self/ns/net").map_err(failed);
         let namespace = Error::unless_exhausted(namespace)?.map_or(0, |found| found.ino());
-        // Every build must hash alike, which the standard library's hasher does not promise.
-        let mut hash = boot.map_or_else(FnvHasher::default, FnvHasher::with_key);
         hash.write(&namespace.to_be_bytes());
         let [machine @ .., _, _] = hash.finish().to_be_bytes();
         Ok(Self { machine, network, user: rustix::process::geteuid().as_raw() })
@@ -70,14 +81,10 @@ impl Address {
         Gid(parts.concat().try_into().expect("the parts make 16 bytes"))
     }
 
-    pub(super) fn guid(self) -> u64 {
+    pub(crate) fn lid(self) -> u16 {
         let mut hash = FnvHasher::default();
         hash.write(&self.gid().0);
-        hash.finish()
-    }
-
-    pub(crate) fn lid(self) -> u16 {
-        (self.guid() % LAST_UNICAST_LID + 1) as u16
+        (hash.finish() % LAST_UNICAST_LID + 1) as u16
     }
 
     /// Says why a peer with another GID cannot be reached.

@@ -55,7 +55,8 @@ impl contract::Context for Context {
     }
 
     fn query_device(&self) -> Result<DeviceAttributes> {
-        Ok(self.host.quota.limits.device_attributes(self.host.identity.guid(self.host.address)))
+        let guid = self.host.identity.guid("query_device", self.host.address.user)?;
+        Ok(self.host.quota.limits.device_attributes(guid))
     }
 
     fn query_port(&self, _: u8) -> Result<PortAttributes> {

@@ -1,6 +1,6 @@
 //! `shm0`, and the test devices that are made of the same code.
 
-use super::address::Address;
+use super::address::{self, Address};
 use super::context::Context;
 use super::{lock, random};
 use crate::contract::{
@@ -23,11 +23,15 @@ pub(super) struct Identity {
 impl Identity {
     /// It is worked out anew for each context, as a process may change its user or its namespace.
     pub(super) fn address(&self, verb: &'static str) -> Result<Address> {
-        Address::here(verb, self.network.as_ref().map_or(0, |network| network.id))
+        Address::here(verb, self.network_id())
     }
 
-    pub(super) fn guid(&self, address: Address) -> u64 {
-        address.guid().wrapping_add(self.index.into())
+    pub(super) fn guid(&self, verb: &'static str, user: u32) -> Result<u64> {
+        Ok(address::guid(verb, self.network_id(), user)?.wrapping_add(self.index.into()))
+    }
+
+    fn network_id(&self) -> u32 {
+        self.network.as_ref().map_or(0, |network| network.id)
     }
 
     pub(super) fn faults(&self) -> Option<Faults> {
@@ -48,7 +52,7 @@ impl Device {
     fn create(name: String, identity: Identity) -> Result<Arc<dyn contract::Device>> {
         let info = DeviceInfo {
             name,
-            guid: identity.guid(identity.address("get_device_list")?),
+            guid: identity.guid("get_device_list", rustix::process::geteuid().as_raw())?,
             transport: Transport::INFINIBAND,
             node_type: contract::NodeType::CHANNEL_ADAPTER,
             kernel_index: None,
