@@ -170,7 +170,10 @@ struct QueuePair(uverbs::QueuePair);
 
 impl contract::QueuePair for QueuePair {
     fn modify(&self, attributes: &QpAttributes) -> Result<()> {
-        without_sigpipe(|| self.0.modify(attributes))
+        match attributes.state {
+            Some(QpState::INIT | QpState::RTR) => self.0.modify(attributes),
+            _ => without_sigpipe(|| self.0.modify(attributes)),
+        }
     }
 
     fn query(&self) -> Result<QpAttributes> {
