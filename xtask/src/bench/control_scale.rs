@@ -182,9 +182,10 @@ impl Run {
     }
 }
 
-/// Amounts are often zero, so both count as at least one.
+/// Amounts are often zero, or rounded off: `shm0` takes a descriptor for each 512 queue pairs, and
+/// the warm-up has taken the first. So both count as at least two.
 fn ratio_of_amounts(few: f64, many: f64) -> f64 {
-    few.max(1.0) / many.max(1.0)
+    few.max(2.0) / many.max(2.0)
 }
 
 #[cfg(test)]
