@@ -127,19 +127,20 @@ pub fn sweep<S: Shortage>(device: &Device, set_up: SetUp) -> Result<()> {
     let findings = with_plenty(&stage, set_up)?;
     let (mut holdings, objects) = (Holdings::at_rest()?, kernel_objects(device)?);
     for n in 0.. {
-        let mut is_last = false;
+        let (mut is_last, mut has_failed) = (false, false);
         holdings
             .assert_kept_by(|| {
                 let attempt = Attempt::run(&shortage, n, &stage, set_up)?;
                 if let Err(fault) = attempt.check(&findings) {
                     tally.note_fault(format_args!("with {n} left, {attempt}: {fault}"));
                 }
-                tally.errors += u32::from(attempt.outcome.is_err());
+                has_failed |= attempt.outcome.is_err();
                 is_last = attempt.refusal.is_none();
                 Ok(attempt.to_string())
             })
             .with_context(|| format!("with {n} left"))?;
         tally.runs += 1;
+        tally.errors += u32::from(has_failed);
         if is_last {
             break;
         }
