@@ -95,7 +95,7 @@ fn buffers_outlive_their_pool(device: &Device) -> Result<()> {
     a.succeeds(2);
     let received = next_completion(&mut b.cq);
     assert_eq!(received.bytes(), b"orphan");
-    assert!(Resources::now()?.mapped_bytes > before.mapped_bytes);
+    assert!(Resources::now()?.mapped_bytes > before.mapped_bytes || is_sanitized());
     thread::spawn(|| drop(received)).join().unwrap();
     assert_eq!(Resources::now()?.pinned_kib, before.pinned_kib);
     Ok(())

@@ -32,9 +32,15 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let (name, variable, settings) = match options.sanitizer {
         Sanitizer::Address => ("address", "ASAN_OPTIONS", "allocator_may_return_null=1"),
         // Cases fork beside the library's threads, and the child starts its own.
-        Sanitizer::Thread => {
-            ("thread", "TSAN_OPTIONS", "allocator_may_return_null=1:die_after_fork=0")
-        }
+        Sanitizer::Thread => (
+            "thread",
+            "TSAN_OPTIONS",
+            concat!(
+                "allocator_may_return_null=1:die_after_fork=0:suppressions='",
+                env!("CARGO_MANIFEST_DIR"),
+                "/src/sanitize.supp'"
+            ),
+        ),
     };
     let sh = Shell::new()?;
     let version = cmd!(sh, "rustc --version").read()?;

@@ -130,7 +130,7 @@ unsafe extern "C" fn ibv_rereg_mr(
 extern "C" fn ibv_dereg_mr(mr: Handle<Mr>) -> c_int {
     zero_or_errno(|| {
         let held = mr.lock().take();
-                let ended = held.map_or(Ok(()), |(region, _claim)| region.deregister());
+        let ended = held.map_or(Ok(()), |(region, _claim)| region.deregister());
         if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
             // A stopped peer may yet write the memory, so no later call may report success.
             std::mem::forget(mr.claim());
