@@ -53,6 +53,12 @@ void fake_fail_poll(struct ibv_context *context) { of(context)->fails_next_poll 
 
 void fake_jam_polls(struct ibv_context *context, int count) { of(context)->jammed_polls = count; }
 
+void fake_repeat_completion(struct cq *cq)
+{
+	cq->entries[cq->tail % SLOTS] = cq->entries[(cq->tail - 1) % SLOTS];
+	cq->tail++;
+}
+
 unsigned fake_access(struct ibv_mr *mr) { return ((struct mr *)mr)->access; }
 
 int fake_are_related(struct ibv_context *context, struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_qp *qp)

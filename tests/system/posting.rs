@@ -133,3 +133,23 @@ fn failed_polls_do_not_end_a_closed_queue_pairs_request_twice() -> Result<()> {
     }
     Ok(())
 }
+
+/// siw does that to a read that was about to leave.
+#[test]
+fn a_second_flush_of_a_request_still_finds_its_slot() -> Result<()> {
+    let context = fake::open("fake_iw0")?;
+    let mut cq = context.create_cq(16)?;
+    let mut qp = context.alloc_pd()?.rc_queue_pair(&cq).depth(8).build()?;
+    qp.post_recv(qp.pd().buffer(8)?, 5)?;
+    qp.abort()?;
+    // SAFETY: that is its type.
+    let repeat = unsafe { fake::vendor::<extern "C" fn(NativeHandle)>("fake_repeat_completion") };
+    repeat(cq.native_handle());
+
+    assert_eq!(cq.poll().next().map(|completion| completion.tag()), Some(5));
+    drop(qp);
+    assert_eq!(cq.available(), 8, "the receives' slots must stay, and so their room");
+    assert_eq!(cq.poll().count(), 0);
+    assert_eq!(cq.available(), 16);
+    Ok(())
+}

@@ -59,7 +59,7 @@ features! {
     DEREGISTER_IS_BARRIER = 19, "revoking access at once";
     /// Once a move to the error state has returned, the device no longer touches the memory of that
     /// queue pair's requests. Those that have no completion by then may never get one, or may be
-    /// flushed at any time until the queue pair is destroyed.
+    /// flushed at any time until the queue pair is destroyed, a read even twice.
     ERROR_IS_FINAL = 20, "a final error state";
     /// A send with invalidate may be inline.
     INLINE_INVALIDATE = 21, "inline data in a send with invalidate";

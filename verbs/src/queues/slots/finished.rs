@@ -108,6 +108,10 @@ impl Finished {
             Owner::QueuePair(connection) => {
                 // Before the slot is free, so that the poster cannot fill it while rxe still flushes.
                 connection.note_failure(self.opcode(), entry.status);
+                if !connection.is_ordered {
+                    // siw flushes a read twice if that was about to leave.
+                    self.table().expect_late_completions();
+                }
                 Some(connection.clone())
             }
             Owner::Shared(members) => (members.find(entry.qp_number))

@@ -165,7 +165,8 @@ impl Table {
 
     /// Whether the poller can have no further use for it, once its queue is gone.
     pub(super) fn is_spent(&self) -> bool {
-        !self.outlives_its_slots.load(Ordering::Acquire) && self.outstanding() == 0
+        // In this order, as the poller sets the flag before it frees a slot.
+        self.outstanding() == 0 && !self.outlives_its_slots.load(Ordering::Acquire)
     }
 
     /// The operations in flight. A member never outlives its last segment.
