@@ -8,23 +8,23 @@
 use crate::contract::{Error, ErrorKind, Result};
 use memmap2::{MmapMut, MmapRaw};
 use rdma_verbs_sys::rxe::QueueHeader;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 /// A private ring up to this size comes from the heap. A larger one is mapped, so that only the
 /// pages that it uses are touched.
 const HEAP_BYTES: usize = 32 << 10;
 
-#[expect(dead_code, reason = "it is reached through the ring's header")]
 enum Memory {
-    Mapped(MmapRaw),
-    Heap(Vec<u64>),
+    Mapped(Arc<MmapRaw>),
+    Heap(#[expect(dead_code, reason = "it is reached through the ring's header")] Vec<u64>),
 }
 
 pub(crate) struct Ring {
     header: *mut QueueHeader,
     mask: usize,
     slot_size: usize,
-    _memory: Memory,
+    memory: Memory,
 }
 
 // SAFETY: the ring owns its memory, which belongs to no thread.
@@ -50,7 +50,7 @@ impl Ring {
         if slot_size < 64 || !slots.is_power_of_two() || slots > (room / slot_size) as u64 {
             return Err(malformed());
         }
-        Ok(Self { header, mask: mask as usize, slot_size, _memory: Memory::Mapped(mapping) })
+        Ok(Self { header, mask: mask as usize, slot_size, memory: Memory::Mapped(mapping.into()) })
     }
 
     /// A ring of this process's own, with both ends here.
@@ -58,14 +58,20 @@ impl Ring {
         let (slots, slot_size) = ((capacity as usize + 1).next_power_of_two(), size_of::<T>());
         const { assert!(align_of::<T>() <= align_of::<u64>()) };
         let bytes = size_of::<QueueHeader>() + slots * slot_size;
-        let (header, _memory) = if bytes <= HEAP_BYTES {
+        let (header, memory) = if bytes <= HEAP_BYTES {
             let mut words = vec![0u64; bytes.div_ceil(size_of::<u64>())];
             (words.as_mut_ptr().cast(), Memory::Heap(words))
         } else {
             let mapping = MmapRaw::from(MmapMut::map_anon(bytes)?);
-            (mapping.as_mut_ptr().cast(), Memory::Mapped(mapping))
+            (mapping.as_mut_ptr().cast(), Memory::Mapped(mapping.into()))
         };
-        Ok(Self { header, mask: slots - 1, slot_size, _memory })
+        Ok(Self { header, mask: slots - 1, slot_size, memory })
+    }
+
+    /// Another view of a mapped ring, which keeps the mapping too.
+    pub(crate) fn share(&self) -> Option<Self> {
+        let Memory::Mapped(mapping) = &self.memory else { return None };
+        Some(Self { memory: Memory::Mapped(Arc::clone(mapping)), ..*self })
     }
 
     /// The entries that it holds at once. One slot always stays empty.

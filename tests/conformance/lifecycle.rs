@@ -11,6 +11,7 @@ use std::time::Duration;
 pub fn add(suite: &mut Suite) {
     cases_at_both_levels!(suite: drain_holds_new_requests_back);
     cases!(suite:
+        drain_ends_in_a_queue_that_has_been_round.own_commands(),
         raw_queue_pair_connects_again,
         safe_queue_pair_connects_again,
         probe_tells_the_living_from_the_dead,
@@ -42,6 +43,19 @@ fn drain_holds_new_requests_back<E: End>(device: &Device) -> Result<()> {
         a.handle().resume()?;
         a.succeeds(1);
         target.assert_holds(bytes);
+    }
+    exchange(&mut a, &mut b)
+}
+
+/// rxe takes the last lap's request for one that is under way.
+fn drain_ends_in_a_queue_that_has_been_round(device: &Device) -> Result<()> {
+    let (mut a, mut b) = Safe::pair_with(device, &Setup::default().depth(2))?;
+    let context = a.pd().context().clone();
+    for _ in 0..10 {
+        exchange(&mut a, &mut b)?;
+        supported!(context, DRAIN, a.handle().drain());
+        await_event(&context, EventKind::SQ_DRAINED);
+        a.handle().resume()?;
     }
     exchange(&mut a, &mut b)
 }

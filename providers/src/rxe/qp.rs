@@ -1,11 +1,14 @@
 //! rxe's queue pairs, and the care that its state changes need.
+#![allow(unsafe_code)]
 
 use super::control::map_ring;
+use super::send::mark_unstarted;
 use super::{Groups, RecvQueue, Rxe, SendQueue};
 use crate::contract::{
     self, Access, Error, Gid, NewQueuePair, QpAttributes, QpRequest, QpState, QueueLimits, Result,
 };
 use crate::queues::{AnyRecvRing, AnySendRing};
+use crate::ring::Ring;
 use crate::uverbs;
 use rdma_verbs_sys::Errno;
 use rdma_verbs_sys::rxe::CreateQpResp;
@@ -19,7 +22,9 @@ pub(super) fn create(
     let (qp, CreateQpResp { rq_mi, sq_mi }) = uverbs::QueuePair::new::<Rxe, _>(pd, request)?;
     let map = |place| map_ring("create_qp", pd.file(), place);
     let qkey = Arc::default();
-    let send = SendQueue::new(map(sq_mi)?, qp.doorbell(), Arc::clone(&qkey));
+    let ring = map(sq_mi)?;
+    let send_ring = ring.share().expect("it is mapped");
+    let send = SendQueue::new(ring, qp.doorbell(), Arc::clone(&qkey));
     let recv = request.srq.is_none().then(|| map(rq_mi).map(RecvQueue::new)).transpose()?;
 
     let accepted = qp.limits();
@@ -37,6 +42,7 @@ pub(super) fn create(
             qp,
             context: Arc::clone(pd.context()),
             qkey,
+            send_ring,
             groups: Groups::default(),
         }),
         send: AnySendRing::Rxe(send),
@@ -49,7 +55,24 @@ struct QueuePair {
     context: Arc<uverbs::Context>,
     /// The send queue's copy.
     qkey: Arc<AtomicU32>,
+    send_ring: Ring,
     groups: Groups,
+}
+
+impl QueuePair {
+    /// The driver ends a drain when the oldest slot is not started, and looks at that even in an
+    /// empty ring. There it finds the last lap's request (`req_check_sq_drain_done`).
+    fn let_drain_end(&self) -> Result<()> {
+        let ring = &self.send_ring;
+        let next = ring.producer().load(Ordering::Acquire) & ring.capacity();
+        // SAFETY: whatever is posted there comes after the move to SQD, and so is held back.
+        unsafe { mark_unstarted(ring.slot(next as usize)) };
+        self.qp.doorbell().ring().map_err(doorbell_error)
+    }
+}
+
+fn doorbell_error(errno: i32) -> Error {
+    Error::os("modify_qp", Errno::from_raw_os_error(errno))
 }
 
 /// The rights to set with `change`.
@@ -87,9 +110,7 @@ pub(crate) fn modify_with_care(
         // reset, of the ring that is now empty, brings the cursor level.
         Some(QpState::RESET) => modify(change),
         // After a drain, the driver does not look for the requests that it held back.
-        Some(QpState::RTS) if change.send_psn.is_none() => {
-            ring().map_err(|errno| Error::os("modify_qp", Errno::from_raw_os_error(errno)))
-        }
+        Some(QpState::RTS) if change.send_psn.is_none() => ring().map_err(doorbell_error),
         _ => Ok(()),
     }
 }
@@ -98,6 +119,9 @@ impl contract::QueuePair for QueuePair {
     fn modify(&self, change: &QpAttributes) -> Result<()> {
         let qp = &self.qp;
         modify_with_care(change, || qp.query(), |to| qp.modify(to), || qp.doorbell().ring())?;
+        if change.state == Some(QpState::SQD) {
+            self.let_drain_end()?;
+        }
         if let Some(qkey) = change.qkey {
             self.qkey.store(qkey, Ordering::Relaxed);
         }

@@ -9,9 +9,10 @@ use crate::ring::Ring;
 use crate::uverbs::Doorbell;
 use rdma_verbs_sys::rxe::{self as abi, DmaInfo, SendWqe};
 use rdma_verbs_sys::uverbs::{RxeFlush, flush, placement_opcode, send_flags, wr_opcode};
+use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 // The flags go into the ring as they are.
 const _: () = assert!(
@@ -69,8 +70,7 @@ impl SendRing for SendQueue {
                 (*wqe).wr.wr_id = header.id;
                 (*wqe).wr.opcode = write_operands(wqe, header.operation, &self.qkey);
                 (*wqe).wr.send_flags = header.flags.bits();
-                (*wqe).status = 0;
-                (*wqe).state = 0;
+                mark_unstarted(wqe);
                 let dma = &raw mut (*wqe).dma;
                 match header.operation {
                     // These two have no pieces, yet the kernel takes a length from the payload.
@@ -93,6 +93,19 @@ impl SendRing for SendQueue {
         self.producer.publish();
         self.doorbell.ring()
     }
+}
+
+/// Clears a slot's status and state. It is atomic, as a drain may do it while a post does.
+///
+/// # Safety
+///
+/// `wqe` is a slot whose request, if it has one, the kernel has not started.
+#[inline(always)]
+pub(super) unsafe fn mark_unstarted(wqe: *mut SendWqe) {
+    const STATUS: usize = offset_of!(SendWqe, status);
+    const { assert!(STATUS.is_multiple_of(8) && offset_of!(SendWqe, state) == STATUS + 4) };
+    // SAFETY: the two fields are one aligned word, which the kernel only reads for now.
+    unsafe { AtomicU64::from_ptr(wqe.byte_add(STATUS).cast()) }.store(0, Ordering::Relaxed);
 }
 
 /// Writes the fields that depend on the operation, and returns its opcode.
