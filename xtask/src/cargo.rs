@@ -45,6 +45,16 @@ impl Folders {
     }
 }
 
+/// Builds targets of the device suite, optimised. It always names the same packages, as others would
+/// choose other features and compile the library again.
+pub fn device_suite(targets: &str) -> Command {
+    let mut build = command(&format!("build --release {targets}"));
+    for package in ["tests", "tools", "examples", "c"] {
+        build.args(["--package", &format!("rdma-verbs-{package}")]);
+    }
+    build
+}
+
 /// A test or bench program that cargo built.
 pub struct Harness {
     pub executable: PathBuf,

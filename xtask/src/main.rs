@@ -11,6 +11,7 @@ mod guest;
 mod package;
 mod process;
 mod sanitize;
+mod soak;
 mod test;
 
 use std::ffi::OsString;
@@ -47,6 +48,8 @@ enum Task {
     Package(package::Options),
     /// Run the host's suites under AddressSanitizer or ThreadSanitizer
     Sanitize(sanitize::Options),
+    /// Walk at random over every verb, while processes are killed and links go down
+    Soak(soak::Options),
     /// Run the lints, the host tests, and the device suite in a guest for each kernel
     Test(test::Options),
 }
@@ -92,6 +95,7 @@ fn main() -> ExitCode {
         Task::Guest(options) => run_guest(options),
         Task::Package(options) => package::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Sanitize(options) => sanitize::run(&options),
+        Task::Soak(options) => soak::run(&options),
         Task::Test(options) => Ok(test::run(&options)),
     };
     result.unwrap_or_else(|error| {

@@ -24,11 +24,7 @@ pub struct DeviceSuite(Vec<Harness>);
 impl DeviceSuite {
     /// Builds the suite and the programs that it starts, optimised, since emulation is slow.
     pub fn build() -> Result<Self> {
-        // One command, as a second would choose other features and compile the library again.
-        let mut build = cargo::command("build --release --lib --bins --examples --test *");
-        for package in ["tests", "tools", "examples", "c"] {
-            build.args(["--package", &format!("rdma-verbs-{package}")]);
-        }
+        let mut build = cargo::device_suite("--lib --bins --examples --test *");
         let mut harnesses = cargo::list_harnesses(&mut build)?;
         harnesses.retain(|harness| harness.folder.ends_with("tests"));
         capi::link()?;
