@@ -84,12 +84,13 @@ fn safe_access(
     query: impl FnOnce() -> Result<QpAttributes>,
 ) -> Result<Option<Access>> {
     let grants_flush = change.access.is_some_and(|access| access.intersects(Access::FLUSH_ALL));
-    if !grants_flush && change.responder_depth != Some(0) {
+        // INIT takes no packets, and the depth comes with the move out of it.
+    if change.state == Some(QpState::INIT) || !grants_flush && change.responder_depth != Some(0) {
         return Ok(change.access);
     }
     let now = query()?;
     let serves_none = change.responder_depth.or(now.responder_depth) == Some(0);
-    // INIT takes no packets, and the depth comes with the move out of it.
+
     if !serves_none || change.state.or(now.state) == Some(QpState::INIT) {
         return Ok(change.access);
     }
