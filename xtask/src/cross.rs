@@ -15,6 +15,21 @@ const RUST: &str = concat!(env!("CARGO_PKG_RUST_VERSION"), ".0");
 
 const EMULATOR: &str = "qemu-aarch64";
 
+/// The cases that qemu-user cannot run, by parts of their names.
+const LEFT_OUT: [(&str, &str); 5] = [
+    ("it has no seccomp", "/bounced no_system_call only_unix_sockets membarrier_refused"),
+    (
+        "it wipes no page on a fork",
+        "/fork/ forked_child killed_peer_is_a_disconnect thousand_connections test_port_goes_down",
+    ),
+    (
+        "its own mappings spoil the count",
+        "/drop_all share_mappings connections_for_ever without_a_trace vanishing_senders",
+    ),
+    ("it ignores the advice that tests memory", "unusable_memory"),
+    ("the case runs without /proc, which it needs", "killed_process_leaves_no_file"),
+];
+
 #[derive(Subcommand)]
 pub enum Target {
     /// Check the ABI, and run the conformance and shm suites on shm0, under qemu-user
@@ -52,7 +67,12 @@ fn test_aarch64(arguments: &[OsString]) -> Result<()> {
         .env("CC", "aarch64-linux-gnu-gcc")
         .env("RDMA_VERBS_TEST_EMULATOR", EMULATOR)
         .env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu");
-    cargo::run(test.args(["--", "--skip", "roce/"]).args(arguments))
+    test.args(["--", "--skip", "roce/"]);
+    for (reason, cases) in LEFT_OUT {
+        eprintln!("xtask: leaving out for {EMULATOR}, as {reason}: {cases}");
+        test.args(cases.split(' ').flat_map(|case| ["--skip", case]));
+    }
+    cargo::run(test.args(arguments))
 }
 
 /// Cargo for `target`. It compiles the standard library, as conda-forge has that for few targets.

@@ -84,7 +84,7 @@ fn safe_access(
     query: impl FnOnce() -> Result<QpAttributes>,
 ) -> Result<Option<Access>> {
     let grants_flush = change.access.is_some_and(|access| access.intersects(Access::FLUSH_ALL));
-        // INIT takes no packets, and the depth comes with the move out of it.
+    // INIT takes no packets, and the depth comes with the move out of it.
     if change.state == Some(QpState::INIT) || !grants_flush && change.responder_depth != Some(0) {
         return Ok(change.access);
     }
