@@ -27,7 +27,7 @@ const LEFT_OUT: [(&str, &str); 5] = [
         "/drop_all share_mappings connections_for_ever without_a_trace vanishing_senders",
     ),
     ("it ignores the advice that tests memory", "unusable_memory"),
-    ("the case runs without /proc, which it needs", "killed_process_leaves_no_file"),
+    ("it opens the program by a path that the case may hide", "killed_process_leaves_no_file"),
 ];
 
 #[derive(Subcommand)]
