@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::process::Command;
 
 pub fn add(suite: &mut Suite) {
-    cases!(suite: no_port_opens_unless_asked, two_processes_ping.unsanitized());
+    cases!(suite: no_port_opens_unless_asked, former_addresses_keep_no_descriptors, two_processes_ping.unsanitized());
 }
 
 fn is_open(address: Ipv4Addr) -> bool {
@@ -36,6 +36,19 @@ fn no_port_opens_unless_asked(_: &Device) -> Result<()> {
     drop(listener);
     assert!(!is_open(own) && !is_open(second_loopback()));
     Ok(())
+}
+
+fn former_addresses_keep_no_descriptors(_: &Device) -> Result<()> {
+    let left_by = |address: Ipv4Addr| -> Result<usize> {
+        let mut options = ListenOptions::default();
+        options.device = Some(format!("roce_{address}"));
+        drop(Listener::bind_with((address, 0), &options)?);
+        await_while(|| Ok(is_open(address)))?;
+        Ok(Resources::now()?.descriptors)
+    };
+    let at_first = left_by(own_loopback())?;
+    left_by(second_loopback())?;
+    await_while(|| Ok(Resources::now()?.descriptors > at_first))
 }
 
 /// The server is on a wildcard, and each end asks for its device in another way.

@@ -27,6 +27,11 @@ pub trait Channel: Any + AsFd + Send + Sync {
     fn create_id(&self, key: Key) -> Result<Box<dyn Id>>;
     /// Takes one event without blocking. After a failure the channel is of no more use.
     fn take_event(&self) -> Result<Option<Event<Box<dyn Id>>>>;
+
+    /// Whether it serves one address only, and has no id there. It may then be closed.
+    fn is_spare(&self) -> bool {
+        false
+    }
 }
 
 /// A listener, or one end of a connection.

@@ -62,6 +62,10 @@ impl super::Channel for Channel {
         Ok(self.adopt(key, site))
     }
 
+    fn is_spare(&self) -> bool {
+        Arc::strong_count(&self.inbox) == 1
+    }
+
     fn take_event(&self) -> Result<Option<Event<Box<dyn super::Id>>>> {
         let Some(port) = lock(&self.port).upgrade() else { return Ok(None) };
         let site = Site::new(port, self.device.info().guid);

@@ -86,6 +86,11 @@ impl EventChannel {
         if let Some((_, lane)) = lanes.iter().find(|(open, _)| open == carrier) {
             return Ok(lane.clone());
         }
+        // Or each `roce` address that the process has ever had would keep its descriptors.
+        let is_spare = |(_, lane): &mut Lane| Arc::strong_count(lane) == 1 && lane.is_spare();
+        for (_, spare) in lanes.extract_if(.., is_spare) {
+            let _ = self.0.epoll.delete(spare.as_fd());
+        }
         let lane = carrier.open(verb)?;
         let readable = EpollEvent::new(EpollFlags::EPOLLIN, 0);
         self.0.epoll.add(lane.as_fd(), readable).map_err(|errno| Error::os(verb, errno))?;
