@@ -17,6 +17,8 @@ pub fn add(suite: &mut Suite) {
 
 fn example(name: &str, arguments: &[&str]) -> Result<Command> {
     let mut command = built(&format!("examples/{name}"))?;
+    // Or glibc keeps a heap and a stack for each thread that has ended, which looks like a leak.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.arena_max=1:glibc.pthread.stack_cache_size=0");
     command.args(arguments);
     Ok(command)
 }
@@ -93,8 +95,8 @@ impl Footprint {
         })
     }
 
-    /// 32 bytes lost with each of 20,000 clients would be more than this allows. A thread's first
-    /// allocation, whenever that comes, makes two mappings.
+    /// 32 bytes lost with each of 20,000 clients would be more than this allows. Mappings merge
+    /// or not, as their neighbours fall.
     fn is_within(&self, before: &Self) -> bool {
         self.descriptors <= before.descriptors
             && self.mappings <= before.mappings + 8
