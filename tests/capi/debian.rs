@@ -56,7 +56,9 @@ fn play(
 
 /// With `-R`, perftest's server listens only after it has told its client to connect.
 fn came_early(client: &Result<Ended>) -> bool {
-    client.as_ref().is_err_and(|error| error.to_string().contains("RDMA_CM_EVENT_REJECTED"))
+    client
+        .as_ref()
+        .is_err_and(|error| error.to_string().contains("Failed to connect RDMA CM events"))
 }
 
 fn devinfo(device: &Device) -> Result<()> {
