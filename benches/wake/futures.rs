@@ -22,13 +22,15 @@ async fn play(side: Side, game: Game) -> Result<Duration> {
     let qp = cq.queue_pair(pd.rc_queue_pair(&cq).depth(DEPTH).build()?)?;
     // The other style receives into one place, and the cache should not tell the two apart.
     let incoming = pd.region(game.size, rdma_verbs::Access::empty())?;
-    for _ in 0..DEPTH {
+    for _ in 1..DEPTH {
         qp.recv.post_recv(incoming.clone(), 0).await?;
     }
     let pool = BufferPool::from(pd.buffer_pool(1, game.size)?);
 
     let ((connection, serves), mut clock) = (side.connect(&qp)?, Instant::now());
     for () in game.trips(&mut clock) {
+        // Not at the end of a trip, as after the last one the peer may have left.
+        qp.recv.post_recv(incoming.clone(), 0).await?;
         if !serves {
             qp.recv().await?;
         }
@@ -38,7 +40,6 @@ async fn play(side: Side, game: Game) -> Result<Duration> {
         if serves {
             qp.recv().await?;
         }
-        qp.recv.post_recv(incoming.clone(), 0).await?;
     }
     let elapsed = clock.elapsed();
     if !serves {

@@ -1,26 +1,20 @@
-use super::hub::{Hub, State};
+use super::hub::Hub;
+use super::linger::Linger;
 use super::{QueuePair, RecvQueue, SendQueue};
 use crate::limits::invalid;
 use crate::service::Service;
 use crate::{Completion, CompletionQueueHandle, Error, ErrorKind, QueuePairId, Result};
+use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
-use std::{fmt, mem};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{AbortHandle, yield_now};
 
 const VERB: &str = "completion_queue";
-
-/// The turns of the runtime for which the driver goes on polling after a completion. An answer often
-/// follows at once, and arming, sleeping and waking take system calls at both ends.
-const LINGER: u32 = 24;
-/// How long it polls in each of those turns. The runtime makes a system call between two.
-const LOOK: Duration = Duration::from_micros(1);
 
 /// A completion queue that tasks share. It derefs to the [handle](CompletionQueueHandle) that queue
 /// pairs are built on.
@@ -139,26 +133,18 @@ impl Driver {
     }
 
     async fn serve(&self) -> Result<()> {
-        let mut idle_turns = 0;
+        let mut linger = Linger::default();
         loop {
-            let step = |hub: Arc<Hub>| hub.with(|state| Self::may_sleep(state, &mut idle_turns));
+            let step = |hub: Arc<Hub>| hub.with(|state| linger.may_sleep(state));
             let Some(may_sleep) = self.hub.upgrade().map(step).transpose()? else { return Ok(()) };
             if may_sleep {
                 let rung = poll_fn(|cx| self.poll_rung(cx)).await?;
                 self.hub.upgrade().inspect(|hub| hub.with(|state| state.cq.note_rung(rung)));
             } else {
+                linger.give_way();
                 yield_now().await;
             }
         }
-    }
-
-    fn may_sleep(state: &mut State, idle_turns: &mut u32) -> Result<bool> {
-        if !state.dispatch() && state.is_awaited && *idle_turns < LINGER {
-            let start = Instant::now();
-            while !state.dispatch() && start.elapsed() < LOOK {}
-        }
-        *idle_turns = if mem::take(&mut state.was_busy) { 0 } else { idle_turns.saturating_add(1) };
-        Ok(*idle_turns > LINGER && state.cq.prepare_to_sleep()?)
     }
 
     fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<Result<[bool; 2]>> {

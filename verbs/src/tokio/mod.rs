@@ -44,6 +44,7 @@ pub mod cm;
 mod completion_queue;
 mod events;
 mod hub;
+mod linger;
 mod pool;
 mod queue_pair;
 mod recv;
