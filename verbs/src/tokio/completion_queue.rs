@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, mpsc};
-use tokio::task::{AbortHandle, yield_now};
+use tokio::task::AbortHandle;
 
 const VERB: &str = "completion_queue";
 
@@ -141,8 +141,7 @@ impl Driver {
                 let rung = poll_fn(|cx| self.poll_rung(cx)).await?;
                 self.hub.upgrade().inspect(|hub| hub.with(|state| state.cq.note_rung(rung)));
             } else {
-                linger.give_way();
-                yield_now().await;
+                linger.end_turn().await;
             }
         }
     }

@@ -3,6 +3,8 @@
 
 use super::hub::State;
 use crate::Result;
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -35,8 +37,26 @@ impl Linger {
         Ok(self.idle_turns > TURNS && state.cq.prepare_to_sleep()?)
     }
 
+    /// Lets the other tasks run.
+    pub(super) async fn end_turn(&mut self) {
+        if self.idle_turns > 0 {
+            self.give_way();
+            return tokio::task::yield_now().await;
+        }
+        // That would wait for the runtime's system call, just when the answer is due.
+        let mut has_yielded = false;
+        poll_fn(|cx| {
+            if mem::replace(&mut has_yielded, true) {
+                return Poll::Ready(());
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
+    }
+
     /// Offers the core to a software device's threads, which may need it to make the answer.
-    pub(super) fn give_way(&mut self) {
+    fn give_way(&mut self) {
         if self.idle_turns < 2 || !self.is_awaited {
             return;
         }
