@@ -56,9 +56,11 @@ impl Game {
 
     /// The first is what the others are set against.
     pub fn interfaces(self) -> Vec<&'static str> {
+        // rdma-core takes the mapping at offset 0x90000 for a failure, and so ends at some 70.
+        let lacks_peer = self.is_native() || self.provider == "siw" && self.queue_pairs > 1;
         let mut all = match self.provider {
             "system" => vec![RDMA_CORE, "raw", "safe", "async"],
-            _ if self.is_native() => vec!["raw", "safe", "async", "c"],
+            _ if lacks_peer => vec!["raw", "safe", "async", "c"],
             _ => vec![RDMA_CORE, "raw", "safe", "async", "c"],
         };
         // `verbs perf` has one thread, and one queue pair for a latency.
