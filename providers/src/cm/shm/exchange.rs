@@ -40,7 +40,6 @@ pub(super) struct Record {
     /// A request that found no listener yet, or went down a trunk whose listener may have gone.
     unconfirmed: Option<Message>,
     first_refused: Option<Instant>,
-
     /// A listener's caller that it has accepted, and had no memory to watch.
     unwatched: Option<Box<Trunk>>,
 }
@@ -62,7 +61,6 @@ impl Record {
             family_only: false,
             unconfirmed: None,
             first_refused: None,
-
             unwatched: None,
         }
     }

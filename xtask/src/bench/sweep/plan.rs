@@ -56,7 +56,7 @@ impl Game {
 
     /// The first is what the others are set against.
     pub fn interfaces(self) -> Vec<&'static str> {
-        // rdma-core takes the mapping at offset 0x90000 for a failure, and so ends at some 70.
+        // rdma-core fails to make 100, apparently as it takes the offset 0x90000 for an error.
         let lacks_peer = self.is_native() || self.provider == "siw" && self.queue_pairs > 1;
         let mut all = match self.provider {
             "system" => vec![RDMA_CORE, "raw", "safe", "async"],
